@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+STUBS ?= clients/python
+
+.PHONY: setup demo test lint protos
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/alterscope demo -o demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/buf lint
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(MAKE) --silent protos STUBS=$$fresh && \
+	  diff -r -x __pycache__ -x __init__.py $$fresh/alterscope/v1 clients/python/alterscope/v1 || \
+	  { echo 'The stubs are stale: run make protos.'; exit 1; }
+
+protos: setup
+	PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -I protos --python_out=$(STUBS) --mypy_out=quiet:$(STUBS) \
+	  --grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/alterscope/v1/*.proto

@@ -1,0 +1,68 @@
+"""The client for asyncio. It mirrors `alterscope.Client`, and cancelling a call stops the work."""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from alterscope import client, launch
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+CONCURRENT_CALLS = 64
+
+
+def _mirror(
+    method: Callable[Concatenate[client.Client, Arguments], Result],
+) -> Callable[Concatenate["Client", Arguments], Coroutine[Any, Any, Result]]:
+    async def mirrored(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        started: Future[grpc.RpcContext] = Future()
+        context = contextvars.copy_context()
+        context.run(client.ON_CALL.set, started.set_result)
+        work = self._threads.submit(context.run, lambda: method(self._client, *args, **kwargs))
+        try:
+            return await asyncio.wrap_future(work)
+        finally:
+            started.add_done_callback(lambda call: call.result().cancel())
+
+    functools.update_wrapper(mirrored, method)
+    return mirrored
+
+
+class Client:
+    """Calls wait in threads, which is also where a `progress` callback runs."""
+
+    def __init__(self, blocking: client.Client) -> None:
+        self._client = blocking
+        self._threads = ThreadPoolExecutor(CONCURRENT_CALLS)
+
+    models = _mirror(client.Client.models)
+    classify = _mirror(client.Client.classify)
+    counterfactual = _mirror(client.Client.counterfactual)
+    explain = _mirror(client.Client.explain)
+    reconstruct = _mirror(client.Client.reconstruct)
+    generate = _mirror(client.Client.generate)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._client.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def connect(address: str, timeout: float | None = None) -> Client:
+    """As `alterscope.connect`."""
+    return Client(client.connect(address, timeout))
+
+
+def local(models: Iterable[launch.Folder] | launch.Folder = (), timeout: float | None = None) -> Client:
+    """As `alterscope.local`. It blocks while the services start, for about a second."""
+    return Client(launch.local(models, timeout))

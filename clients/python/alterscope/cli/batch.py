@@ -1,0 +1,133 @@
+"""Running one call over files and folders."""
+
+import hashlib
+import json
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from alterscope.cli.output import print_error, print_line
+from alterscope.client import Client, connect, read_image
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.files import find_images, is_bundle_path
+from alterscope.launch import local
+from alterscope.results import Model, Result, read_record
+
+# These would fail for every image alike, so the first ends the run.
+_FATAL = (Reason.UNKNOWN_CLASS, Reason.UNSUPPORTED_BY_MODEL, Reason.DAMAGED_BUNDLE, Reason.UNAVAILABLE)
+
+
+def open_client(model: str, server: str | None) -> tuple[Client, str]:
+    """A client that serves `--model`, and the model's name there."""
+    if server:
+        return connect(server), model
+    if is_bundle_path(model):
+        folder = Path(os.path.normpath(Path(model).absolute()))
+        return local([folder]), folder.name
+    return local(), model
+
+
+def find_model(client: Client, name: str) -> Model:
+    models = {model.name: model for model in client.models()}
+    if name not in models:
+        raise AlterscopeError(
+            Reason.UNKNOWN_MODEL, f"there is no model {name!r}; choose from {', '.join(models)}"
+        )
+    return models[name]
+
+
+def list_inputs(arguments: Sequence[Path]) -> dict[Path, Path]:
+    """Each image that the arguments name, and its path below the folder that holds them all."""
+    paths: list[Path] = []
+    for argument in arguments:
+        if not argument.is_dir():
+            paths.append(argument)
+            continue
+        images = find_images(argument)
+        results = {folder for folder in {path.parent for path in images} if read_record(folder)}
+        if not (images := [path for path in images if path.parent not in results]):
+            raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"there is no image in {argument}")
+        paths += images
+    root = os.path.commonpath(
+        [(path if path.is_dir() else path.parent).absolute() for path in map(_normal, arguments)]
+    )
+    return {
+        path: _normal(path).relative_to(root) for path in {_normal(path): path for path in paths}.values()
+    }
+
+
+@dataclass(frozen=True)
+class Batch:
+    call: Callable[..., Result]  # a client's method
+    model: Model
+    options: dict[str, Any]
+    output: Path | None
+    suffix: str  # of each result's folder
+    as_json: bool
+    force: bool
+
+    def run(self, inputs: dict[Path, Path], workers: int = 1, **extra: object) -> None:
+        """Print a line for each image, in order, and exit with 1 if any failed."""
+        failed = False
+        for path, work in self._submit(inputs, workers, extra):
+            try:
+                record, note = work.result()
+                print_line(json.dumps(record) if self.as_json else f"{path}: {record['summary']}{note}")
+            except AlterscopeError as error:
+                if error.reason in _FATAL:
+                    raise
+                failed = True
+                print_error(f"{path}: {error}")
+                if self.as_json:
+                    print_line(json.dumps({"source": str(path), "reason": error.reason, "error": str(error)}))
+        if failed:
+            raise typer.Exit(1)
+
+    def _submit(
+        self, inputs: dict[Path, Path], workers: int, extra: dict[str, object]
+    ) -> Iterator[tuple[Path, Future[tuple[dict[str, Any], str]]]]:
+        pool, pending = ThreadPoolExecutor(workers), deque[tuple[Path, Future[tuple[dict[str, Any], str]]]]()
+        try:
+            for path, relative in inputs.items():
+                pending.append((path, pool.submit(self._one, path, relative, extra)))
+                if len(pending) >= 2 * workers:
+                    yield pending.popleft()
+            yield from pending
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _one(self, path: Path, relative: Path, extra: dict[str, object]) -> tuple[dict[str, Any], str]:
+        content = read_image(path)
+        notes = {
+            "source": str(path),
+            "source_hash": hashlib.sha256(content).hexdigest(),
+            "options": self.options,
+        }
+        folder = self.output and self.output / f"{relative}.{self.suffix}"
+        if folder and not self.force and (record := self._finished(folder, notes)):
+            return record, " (already done)"
+        result = self.call(content, self.model.name, **self.options, **extra)
+        return result.record | notes, f" {result.save(folder, notes)}" if folder else ""
+
+    def _finished(self, folder: Path, notes: dict[str, Any]) -> dict[str, Any] | None:
+        """The saved record, if it is of this very image, model and options, and all its files are there."""
+        record = read_record(folder)
+        if record and all(record.get(key) != notes[key] for key in ("source", "source_hash")):
+            raise AlterscopeError(
+                Reason.ALREADY_EXISTS,
+                f"{folder} holds another image's result; choose another -o or pass --force",
+            )
+        wanted = {"source_hash": notes["source_hash"], "options": self.options, "model_hash": self.model.hash}
+        if wanted.items() <= record.items() and all((folder / name).is_file() for name in record["files"]):
+            return {key: value for key, value in record.items() if key != "files"} | notes
+        return None
+
+
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))

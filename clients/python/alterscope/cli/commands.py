@@ -1,0 +1,163 @@
+"""The commands that need only a client."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from alterscope.cli.batch import Batch, find_model, list_inputs, open_client
+from alterscope.cli.output import print_line, progress_bar
+from alterscope.client import connect
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.launch import local
+
+app = typer.Typer(
+    help="Explain a medical image classifier. For research use only.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Images = Annotated[list[Path], typer.Argument(help="Image files, or folders to search for them.")]
+ModelName = Annotated[str, typer.Option("--model", help="A served model's name, or a bundle's folder.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Save pictures, a record and a report here.")
+]
+Server = Annotated[
+    str | None, typer.Option(help="An orchestrator's host:port. Default: start the services here.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on each line.")]
+Region = Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="The part of each image to look at.")]
+Allow = Annotated[bool, typer.Option("--allow-out-of-domain", help="Accept images unlike the training set.")]
+Force = Annotated[bool, typer.Option("--force", help="Redo and replace saved results.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Samples = Annotated[int | None, typer.Option(help="How many samples to draw. Default: the method's own.")]
+
+
+@app.command()
+def classify(
+    images: Images,
+    model: ModelName,
+    output: Output = None,
+    region: Region = None,
+    allow_out_of_domain: Allow = False,
+    server: Server = None,
+    as_json: AsJson = False,
+    force: Force = False,
+) -> None:
+    """Print the model's decision on each image."""
+    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    client, name = open_client(model, server)
+    with client:
+        Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force).run(
+            inputs, 4
+        )
+
+
+@app.command()
+def counterfactual(
+    images: Images,
+    model: ModelName,
+    output: Output = None,
+    target: Annotated[str | None, typer.Option(help="The class to turn to. Default: the runner-up.")] = None,
+    strategy: Annotated[
+        Literal["minimal", "sample", "eigenfind"], typer.Option(help="How to search.")
+    ] = "minimal",
+    samples: Samples = None,
+    frames: Annotated[int | None, typer.Option(help="Frames of the trajectory. Default: 10.")] = None,
+    alternatives: Annotated[int | None, typer.Option(help="The most alternatives. Default: 3.")] = None,
+    seed: Seed = 0,
+    region: Region = None,
+    allow_out_of_domain: Allow = False,
+    server: Server = None,
+    as_json: AsJson = False,
+    force: Force = False,
+) -> None:
+    """Redraw each image until the decision turns."""
+    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    options.update(
+        target=target, strategy=strategy, samples=samples, frames=frames, alternatives=alternatives, seed=seed
+    )
+    client, name = open_client(model, server)
+    with client, progress_bar() as progress:
+        batch = Batch(
+            client.counterfactual, find_model(client, name), options, output, "counterfactual", as_json, force
+        )
+        batch.run(inputs, progress=progress)
+
+
+@app.command()
+def explain(
+    images: Images,
+    model: ModelName,
+    output: Output = None,
+    method: Annotated[
+        Literal["scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime"],
+        typer.Option(help="The map."),
+    ] = "scim",
+    target: Annotated[
+        str | None, typer.Option(help="The class to explain. Default: the predicted one.")
+    ] = None,
+    samples: Samples = None,
+    layer: Annotated[
+        str | None, typer.Option(help="For gradcam, shap and scim: pixels, inner, last or a name.")
+    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="The mask's share of the map's maximum.")] = None,
+    shap_threshold: Annotated[float | None, typer.Option(help="The same for SCIM's SHAP mask.")] = None,
+    seed: Seed = 0,
+    region: Region = None,
+    allow_out_of_domain: Allow = False,
+    server: Server = None,
+    as_json: AsJson = False,
+    force: Force = False,
+) -> None:
+    """Show where the model looked in each image."""
+    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    options.update(method=method, target=target, samples=samples, layer=layer, seed=seed)
+    options.update(threshold=threshold, shap_threshold=shap_threshold)
+    client, name = open_client(model, server)
+    with client, progress_bar() as progress:
+        batch = Batch(client.explain, find_model(client, name), options, output, method, as_json, force)
+        batch.run(inputs, progress=progress)
+
+
+@app.command()
+def models(
+    model: Annotated[
+        str | None, typer.Argument(help="Print the card of this model or bundle folder.")
+    ] = None,
+    server: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the models."""
+    client, name = open_client(model, server) if model else (connect(server) if server else local(), None)
+    with client:
+        for found in [find_model(client, name)] if name else client.models():
+            if as_json:
+                print_line(json.dumps(dataclasses.asdict(found)))
+            elif name:
+                for line in found.card.splitlines():
+                    print_line(line)
+            else:
+                abilities = {
+                    "classify, explain": found.classifies,
+                    "counterfactual": found.counterfactuals,
+                    "generate": found.generates,
+                }
+                uses = ", ".join(use for use, able in abilities.items() if able)
+                classes = " / ".join(found.classes)
+                print_line(f"{found.name}  {found.hash[:12]}  {found.input_size} px  {classes}  ({uses})")
+
+
+def _options(region: str | None, allow_out_of_domain: bool) -> dict[str, Any]:
+    try:
+        box = [int(number) for number in region.replace(",", " ").split()] if region is not None else None
+    except ValueError:
+        box = []
+    if box is not None and len(box) != 4:
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"--region is {region!r}; it must be four integers: X,Y,W,H"
+        )
+    return {"region": box, "allow_out_of_domain": allow_out_of_domain}

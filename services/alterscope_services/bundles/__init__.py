@@ -1,0 +1,1 @@
+"""Model folders: their manifest, and how they are found, read and written."""

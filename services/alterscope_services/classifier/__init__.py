@@ -1,0 +1,1 @@
+"""The classifier service: images in, probabilities out."""

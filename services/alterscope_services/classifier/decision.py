@@ -1,0 +1,28 @@
+"""From logits to a decision."""
+
+import numpy as np
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.v1.common_pb2 import Scores
+from alterscope_services.bundles.bundle import Bundle
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def log_odds(logits: np.ndarray, label: int) -> np.ndarray:
+    """How far a class leads its nearest rival. Unlike a probability, this doesn't saturate."""
+    return logits[..., label] - np.delete(logits, label, -1).max(-1)
+
+
+def is_out_of_domain(bundle: Bundle, scores: Scores, allowed: bool) -> bool:
+    """Whether the image is outside the model's domain; unless that is allowed, it is an error."""
+    if scores.strangeness > 1 and not allowed:
+        raise AlterscopeError(
+            Reason.OUT_OF_DOMAIN,
+            f"the image is unlike those that model {bundle.name!r} was trained on (strangeness "
+            f"{scores.strangeness:.2f}, limit 1); check the model and region, or allow out-of-domain images",
+        )
+    return scores.strangeness > 1

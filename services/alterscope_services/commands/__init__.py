@@ -1,0 +1,15 @@
+"""The commands that need the services. They join the SDK's CLI through an entry point.
+
+Heavy libraries are imported inside the commands, so that `--help` stays quick and works without them.
+"""
+
+import typer
+
+from alterscope_services.commands import train
+from alterscope_services.commands.demo import demo
+from alterscope_services.commands.serve import serve
+
+app = typer.Typer()
+app.command()(demo)
+app.command()(serve)
+app.add_typer(train.app, name="train")

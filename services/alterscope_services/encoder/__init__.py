@@ -1,0 +1,1 @@
+"""The encoder service: an image in, its latent out."""

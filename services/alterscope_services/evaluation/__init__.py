@@ -1,0 +1,1 @@
+"""Offline measurement. Nothing that serves imports this package."""

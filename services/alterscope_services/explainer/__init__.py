@@ -1,0 +1,1 @@
+"""The explainer service: an image in, an attribution map out."""

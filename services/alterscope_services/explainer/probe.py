@@ -1,0 +1,51 @@
+"""One image under one classifier: all that an attribution method may ask of them."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.scoring import run_classifier
+from alterscope_services.engines.engine import Engines, Network
+
+
+@dataclass(frozen=True)
+class Probe:
+    engines: Engines
+    bundle: Bundle
+    image: np.ndarray  # uint8 [H, W, 3]
+    target: int
+    layer: str
+    features: np.ndarray  # the layer's output for the image, without a batch axis
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        """The target's logit for each of the uint8 images [N, H, W, 3]."""
+        return run_classifier(self.engines, self.bundle, images).logits[:, self.target]
+
+    def gradient(self, features: np.ndarray) -> np.ndarray:
+        """The gradient of the target's logit at the layer, where the layer's output is `features`."""
+        classes = np.eye(len(self.bundle.classes), dtype=np.float32)[[self.target]]
+        engine = self.engines[Network(self.bundle, "explainer.network:build_gradient", (self.layer,))]
+        return engine(features[None], classes)[0][0]
+
+    @property
+    def background(self) -> np.ndarray:
+        """The layer's output for each of the bundle's background images."""
+        return _background(self.engines, self.bundle, self.layer)
+
+
+@functools.lru_cache(maxsize=16)
+def _background(engines: Engines, bundle: Bundle, layer: str) -> np.ndarray:
+    return run_classifier(engines, bundle, bundle.arrays("background")["images"], layer).features[layer]
+
+
+def as_grid(features: np.ndarray) -> np.ndarray:
+    """A layer's output as [C, h, w], whether it is that already, is [h, w, C], or is tokens [T, C]."""
+    if features.ndim == 2:
+        side = math.isqrt(len(features))  # class and register tokens come first, and have no place
+        features = features[-side * side :].reshape(side, side, -1)
+    elif features.shape[1] == features.shape[2]:
+        return features
+    return features.transpose(2, 0, 1)

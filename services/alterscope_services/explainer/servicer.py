@@ -1,0 +1,76 @@
+"""The explainer's RPC."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.v1 import common_pb2
+from alterscope.v1.explainer_pb2 import AttributeRequest, AttributeResponse, Attribution
+from alterscope.wire import pack
+from alterscope_services.classifier.decision import is_out_of_domain
+from alterscope_services.classifier.scoring import PIXELS, run_classifier
+from alterscope_services.engines.service import NetworkService
+from alterscope_services.explainer import methods
+from alterscope_services.explainer.probe import Probe
+from alterscope_services.serving.rpc import Context, Steps, checked, rpc, stream, within
+
+MAX_SAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class Method:
+    compute: Callable[[Probe, int, np.random.Generator], Steps[np.ndarray]]
+    layer: str
+    any_layer: bool = False
+    samples: int | None = None
+
+
+METHODS = {
+    common_pb2.METHOD_CAM: Method(methods.cam, "last"),
+    common_pb2.METHOD_GRADCAM: Method(methods.gradcam, "last", any_layer=True),
+    common_pb2.METHOD_GRADIENTS: Method(methods.gradients, PIXELS),
+    common_pb2.METHOD_SMOOTHGRAD: Method(methods.smoothgrad, PIXELS, samples=25),
+    common_pb2.METHOD_SHAP: Method(methods.shap, PIXELS, any_layer=True, samples=200),
+    common_pb2.METHOD_LIME: Method(methods.lime, PIXELS, samples=512),
+}
+
+
+class ExplainerService(NetworkService):
+    @rpc
+    def Attribute(self, request: AttributeRequest, context: Context = None) -> Iterator[AttributeResponse]:
+        yield from stream(self._attribute(request), AttributeResponse)
+
+    def _attribute(self, request: AttributeRequest) -> Steps[Attribution]:
+        bundle = self.catalog.get(request.model)
+        image = checked(request.image, "image", np.uint8, bundle.size, bundle.size, 3)
+        method, samples = _checked_method(request)
+        within("target", request.target, 0, len(bundle.classes) - 1)
+        within("seed", request.seed, 0)
+        layer = request.layer or method.layer
+        layer = {"inner": bundle.classifier.inner_layer, "last": bundle.classifier.last_layer}.get(
+            layer, layer
+        )
+
+        forward = run_classifier(self.engines, bundle, image[None], layer)
+        (scores,) = forward.scores()
+        is_out_of_domain(bundle, scores, request.allow_out_of_domain)
+        target = request.target if request.HasField("target") else int(forward.logits.argmax())
+        probe = Probe(self.engines, bundle, image, target, layer, forward.features[layer][0])
+        values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))
+        return Attribution(values=pack(values), scores=scores, target=target, samples=samples, layer=layer)
+
+
+def _checked_method(request: AttributeRequest) -> tuple[Method, int | None]:
+    if request.method not in METHODS:
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"method {request.method} isn't one of the explainer's"
+        )
+    method = METHODS[request.method]
+    if request.layer and not method.any_layer:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "only gradcam, shap and scim take a layer")
+    if method.samples is None or not request.HasField("samples"):
+        return method, method.samples
+    within("samples", request.samples, 2, MAX_SAMPLES)
+    return method, request.samples

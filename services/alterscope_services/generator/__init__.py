@@ -1,0 +1,1 @@
+"""The generator service: latents in, images out."""

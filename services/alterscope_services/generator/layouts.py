@@ -1,0 +1,69 @@
+"""Drawing layouts: fresh ones, and variations of an image's own."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.engines.engine import Engines, Network
+
+PRIOR_STEPS = 16  # of Euler's method, all the way from noise to a layout
+PALETTE_LIMIT = 1.5  # in deviations; a Gaussian's tails hold stains that no lab makes
+
+
+def one_hot(bundle: Bundle, label: int, count: int = 1) -> np.ndarray:
+    return np.eye(max(1, bundle.generator.labels), dtype=np.float32)[[label] * count]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    engines: Engines
+    bundle: Bundle
+    label: int
+    rng: np.random.Generator
+
+    def fresh(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """A palette and maps from the bundle's prior; white noise for a generator that has no encoder."""
+        maps = [
+            self.rng.standard_normal((side, side), np.float32) for side in self.bundle.generator.map_sides
+        ]
+        if not self.bundle.manifest.encoder:
+            return np.full((2, 3), 0.5, np.float32), maps  # its output spans -1..1
+        prior, draw = (
+            self.bundle.arrays("prior"),
+            self.rng.standard_normal(6).clip(-PALETTE_LIMIT, PALETTE_LIMIT),
+        )
+        colours = prior["palette_mean"][self.label] + prior["palette_spread"][self.label] @ draw
+        return np.stack([colours[:3], np.exp(colours[3:])]), self.vary(maps, freedom=1)
+
+    def vary(self, maps: list[np.ndarray], freedom: float) -> list[np.ndarray]:
+        """Replace the fine maps with noise, and move the coarse ones towards the label's layouts.
+
+        The coarse maps are mixed with noise and then denoised under the label, as in SDEdit (Meng et al., 2022).
+        """
+        spec = self.bundle.encoder
+        coarse, fine = maps[: spec.coarse_maps], maps[spec.coarse_maps :]
+        fine = [self.rng.standard_normal(m.shape, np.float32) * spec.detail_noise for m in fine]
+        if not freedom:
+            return [*coarse, *fine]
+
+        folded = [_fold(m, len(m) // len(coarse[0])) for m in coarse]
+        grid = np.concatenate(folded)[None]
+        grid = (1 - freedom) * grid + freedom * self.rng.standard_normal(grid.shape, np.float32)
+        velocity = self.engines[Network(self.bundle, "generator.prior:build_prior")]
+        steps, label = math.ceil(freedom * PRIOR_STEPS), one_hot(self.bundle, self.label)
+        for time in np.linspace(1 - freedom, 1, steps, endpoint=False, dtype=np.float32):
+            grid = grid + velocity(grid, time.reshape(1, 1), label)[0] * (freedom / steps)
+        return [*map(_unfold, np.split(grid[0], np.cumsum([len(part) for part in folded])[:-1])), *fine]
+
+
+def _fold(values: np.ndarray, fold: int) -> np.ndarray:
+    """Pixel unshuffle: [h * fold, w * fold] to [fold * fold, h, w]."""
+    cells = len(values) // fold
+    return values.reshape(cells, fold, cells, fold).transpose(1, 3, 0, 2).reshape(-1, cells, cells)
+
+
+def _unfold(channels: np.ndarray) -> np.ndarray:
+    fold, cells = math.isqrt(len(channels)), channels.shape[-1]
+    return channels.reshape(fold, fold, cells, cells).transpose(2, 0, 3, 1).reshape(cells * fold, -1)

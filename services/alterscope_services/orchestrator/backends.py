@@ -1,0 +1,87 @@
+"""The four services behind the orchestrator.
+
+A servicer and its gRPC stub have the same methods, so one code path serves both placements.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from alterscope.v1.classifier_pb2 import PredictRequest
+from alterscope.v1.classifier_pb2_grpc import ClassifierServiceStub
+from alterscope.v1.common_pb2 import Layout, Scores
+from alterscope.v1.encoder_pb2 import EncodeRequest
+from alterscope.v1.encoder_pb2_grpc import EncoderServiceStub
+from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
+from alterscope.v1.explainer_pb2_grpc import ExplainerServiceStub
+from alterscope.v1.generator_pb2 import MapLatentsRequest, RenderRequest, SampleLayoutRequest
+from alterscope.v1.generator_pb2_grpc import GeneratorServiceStub
+from alterscope.wire import open_channel, pack, unpack
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.serving.rpc import Steps
+from alterscope_services.settings import Settings
+
+if TYPE_CHECKING:
+    from alterscope_services.classifier.servicer import ClassifierService
+    from alterscope_services.encoder.servicer import EncoderService
+    from alterscope_services.explainer.servicer import ExplainerService
+    from alterscope_services.generator.servicer import GeneratorService
+
+
+@dataclass(frozen=True)
+class Backends:
+    classifier: "ClassifierService | ClassifierServiceStub"
+    explainer: "ExplainerService | ExplainerServiceStub"
+    generator: "GeneratorService | GeneratorServiceStub"
+    encoder: "EncoderService | EncoderServiceStub"
+
+    @classmethod
+    def connect(cls, settings: Settings) -> Self:
+        return cls(
+            ClassifierServiceStub(open_channel(settings.classifier_address)),
+            ExplainerServiceStub(open_channel(settings.explainer_address)),
+            GeneratorServiceStub(open_channel(settings.generator_address)),
+            EncoderServiceStub(open_channel(settings.encoder_address)),
+        )
+
+
+@dataclass(frozen=True)
+class Model:
+    """One version of one bundle, wherever its networks run. Images are uint8 [H, W, 3]."""
+
+    bundle: Bundle
+    backends: Backends
+
+    def score(self, images: np.ndarray) -> Sequence[Scores]:
+        request = PredictRequest(model=self.bundle.version, images=pack(images))
+        return self.backends.classifier.Predict(request).scores
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        return np.array([list(scores.logits) for scores in self.score(images)])
+
+    def encode(self, image: np.ndarray) -> tuple[np.ndarray, Layout]:
+        response = self.backends.encoder.Encode(EncodeRequest(model=self.bundle.version, image=pack(image)))
+        return unpack(response.z), response.layout
+
+    def map_latents(self, z: np.ndarray, label: int) -> np.ndarray:
+        request = MapLatentsRequest(model=self.bundle.version, z=pack(z), label=label)
+        return unpack(self.backends.generator.MapLatents(request).w)
+
+    def sample_layout(self, label: int, seed: int, start: Layout | None = None, freedom: float = 0) -> Layout:
+        request = SampleLayoutRequest(
+            model=self.bundle.version, label=label, seed=seed, start=start, freedom=freedom
+        )
+        return self.backends.generator.SampleLayout(request).layout
+
+    def render(self, layout: Layout, styles: np.ndarray) -> np.ndarray:
+        request = RenderRequest(model=self.bundle.version, layout=layout, styles=pack(styles))
+        return unpack(self.backends.generator.Render(request).images)
+
+    def attribute(self, request: AttributeRequest) -> Steps[Attribution]:
+        request.model.CopyFrom(self.bundle.version)
+        for response in self.backends.explainer.Attribute(request):
+            if response.HasField("progress"):
+                yield response.progress
+        return response.result

@@ -1,0 +1,109 @@
+"""A counterfactual request, from its parameters to its pictures."""
+
+import numpy as np
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.results import spell_parameters
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope.v1.common_pb2 import Progress
+from alterscope.wire import pack
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.decision import softmax
+from alterscope_services.imaging.pictures import colourise, png
+from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
+from alterscope_services.orchestrator.search.minimal import minimal
+from alterscope_services.orchestrator.search.strategies import eigenfind, sample
+from alterscope_services.orchestrator.search.trajectory import Trajectory, trace
+from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.serving.rpc import Steps, within
+
+# Each strategy's search, and its default number of samples.
+STRATEGIES = {
+    pb.STRATEGY_MINIMAL: (minimal, 6),
+    pb.STRATEGY_SAMPLE: (sample, 50),
+    pb.STRATEGY_EIGENFIND: (eigenfind, 8),
+}
+FULL_CHANGE = 0.5  # is the brightest colour of the difference picture
+
+
+def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) -> Steps[pb.Counterfactual]:
+    bundle, parameters = subject.model.bundle, _checked(given)
+    yield Progress(stage="Encoding")
+    logits, provenance = subject.classify()
+    source, target = int(logits.argmax()), _choose_target(bundle, logits, parameters.target)
+    parameters.target = bundle.classes[target]
+    editor = Editor(subject.model, subject.view.pixels, source, target)
+
+    unedited = editor.judge(Edit(editor.w, editor.layout), editor.reconstruction)
+    if unedited.logits.argmax() != source:
+        outcome, best, others = pb.OUTCOME_RECONSTRUCTION_TURNS, unedited, []
+        trajectory = Trajectory({0.0: editor.judge(unedited.edit, editor.original), 1.0: unedited}, {}, None)
+    else:
+        search, rng = STRATEGIES[parameters.strategy][0], np.random.default_rng(parameters.seed)
+        best, *others = yield from search(editor, parameters.samples, 1 + parameters.alternatives, rng)
+        outcome = pb.OUTCOME_FOUND if best.logits.argmax() == target else pb.OUTCOME_NOT_FOUND
+        trajectory = yield from trace(editor, best, parameters.frames)
+
+    def frame(attempt: Attempt, position: float | None = None) -> pb.Frame:
+        image = png(attempt.image, synthetic=position != 0)
+        return pb.Frame(image=image, prediction=predict(bundle, attempt.logits), position=position)
+
+    frames = [frame(attempt, position) for position, attempt in trajectory.frames.items()]
+    change = np.abs(best.image.astype(np.float32) - editor.original).mean(2) / 255
+    result = pb.Counterfactual(
+        outcome=outcome,
+        original=frames[0].image,
+        original_prediction=frames[0].prediction,
+        trajectory=frames,
+        turning_point=trajectory.turning_point,
+        alternatives=map(frame, [other for other in others if other.lead > 0][: parameters.alternatives]),
+        change=pack(change),
+        parameters=parameters,
+        provenance=provenance,
+    )
+    result.report.CopyFrom(_report(result, change, trajectory, target))
+    return result
+
+
+def _checked(given: pb.CounterfactualParameters) -> pb.CounterfactualParameters:
+    strategy = given.strategy or pb.STRATEGY_MINIMAL
+    if strategy not in STRATEGIES:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"this server doesn't know strategy {strategy}")
+    samples = STRATEGIES[strategy][1]
+    parameters = with_defaults(given, strategy=strategy, samples=samples, frames=10, alternatives=3, seed=0)
+    within("samples", parameters.samples, 1, 500)
+    within("frames", parameters.frames, 2, 101)
+    within("alternatives", parameters.alternatives, 0, 20)
+    within("seed", parameters.seed, 0)
+    return parameters
+
+
+def _choose_target(bundle: Bundle, logits: np.ndarray, name: str) -> int:
+    first, second = np.argsort(-logits, kind="stable")[:2]
+    target = bundle.class_index(name) if name else int(second)
+    if target == first:
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"the model already calls this image {name}; choose another target"
+        )
+    return target
+
+
+def _report(result: pb.Counterfactual, change: np.ndarray, trajectory: Trajectory, target: int) -> pb.Report:
+    before, after = verdict(result.original_prediction), verdict(result.trajectory[-1].prediction)
+    summaries = {
+        pb.OUTCOME_FOUND: f"With {(change > 0).mean():.0%} of the pixels redrawn it says {after}.",
+        pb.OUTCOME_NOT_FOUND: f"No edit turned it to {result.parameters.target}; the closest try is {after}.",
+        pb.OUTCOME_RECONSTRUCTION_TURNS: f"Redrawing it unedited gives {after}, so no edit would count.",
+    }
+    tried = trajectory.frames | trajectory.probes
+    return report(
+        "counterfactual",
+        f"The model says {before}. {summaries[result.outcome]}",
+        result.provenance,
+        {"difference.png": png(colourise(change / FULL_CHANGE))},
+        result=result,
+        found=result.outcome == pb.OUTCOME_FOUND,
+        curve=[(position, softmax(tried[position].logits)[target]) for position in sorted(tried)],
+        parameters=spell_parameters(result.parameters),
+    )

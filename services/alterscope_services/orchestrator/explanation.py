@@ -1,0 +1,165 @@
+"""An attribution request, from its parameters to its pictures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.results import spell_parameters
+from alterscope.v1 import common_pb2 as common
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
+from alterscope.wire import pack, unpack
+from alterscope_services.imaging import pictures
+from alterscope_services.orchestrator import scim
+from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.serving.rpc import Steps, within
+
+THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Look:
+    """How a method's map is shown."""
+
+    title: str
+    signed: bool = False
+    fine: bool = False  # it has detail down to single pixels
+
+
+LOOKS = {
+    common.METHOD_CAM: Look("CAM"),
+    common.METHOD_GRADCAM: Look("Grad-CAM"),
+    common.METHOD_GRADIENTS: Look("Gradients", fine=True),
+    common.METHOD_SMOOTHGRAD: Look("SmoothGrad", fine=True),
+    common.METHOD_SHAP: Look("SHAP", signed=True, fine=True),
+    common.METHOD_LIME: Look("LIME", signed=True),
+    common.METHOD_SCIM: Look("SCIM"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    attribution: Attribution  # the last that went into it
+    values: np.ndarray
+    mask: np.ndarray
+    drawn: Image.Image  # on the canvas's region
+    panels: dict[str, bytes]  # by caption
+    files: dict[str, bytes]
+
+
+def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Explanation]:
+    bundle, parameters = subject.model.bundle, _checked(given)
+    canvas = pictures.Canvas(subject.source, subject.view.region)
+    find = _scim if parameters.method == common.METHOD_SCIM else _single
+    finding = yield from find(subject, parameters, canvas)
+
+    attribution, overlay = finding.attribution, canvas.with_region(finding.drawn)
+    parameters.target, parameters.layer = bundle.classes[attribution.target], attribution.layer
+    parameters.ClearField("samples")
+    if attribution.HasField("samples"):
+        parameters.samples = attribution.samples
+    prediction, provenance = predict(bundle, attribution.scores.logits), subject.admit(attribution.scores)
+    title = LOOKS[parameters.method].title
+    found = (
+        f"{title} finds evidence for {parameters.target} in {finding.mask.mean():.0%} of what it saw."
+        if finding.mask.any()
+        else f"{title} finds no region that supports {parameters.target}."
+    )
+    return pb.Explanation(
+        prediction=prediction,
+        values=pack(finding.values),
+        mask=pack(finding.mask),
+        overlay=pictures.png(overlay),
+        parameters=parameters,
+        provenance=provenance,
+        report=report(
+            "explanation",
+            f"The model says {verdict(prediction)}. {found}",
+            provenance,
+            finding.files,
+            title=title,
+            panels=finding.panels,
+            whole=pictures.preview(overlay) if overlay.size != finding.drawn.size else None,
+            prediction=prediction,
+            parameters=spell_parameters(parameters),
+        ),
+    )
+
+
+def _checked(given: pb.ExplanationParameters) -> pb.ExplanationParameters:
+    if given.method in (common.METHOD_UNSPECIFIED, common.METHOD_SCIM):
+        parameters = with_defaults(
+            given,
+            method=common.METHOD_SCIM,
+            samples=scim.SHAP_SAMPLES,
+            layer="inner",
+            threshold=scim.CAM_THRESHOLD,
+            shap_threshold=scim.SHAP_THRESHOLD,
+            seed=0,
+        )
+    elif given.HasField("shap_threshold"):
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "only scim takes a shap_threshold")
+    else:
+        parameters = with_defaults(given, threshold=THRESHOLD, seed=0)
+    within("threshold", parameters.threshold, 0, 1)
+    within("shap_threshold", parameters.shap_threshold, 0, 1)
+    return parameters
+
+
+def _attribute(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[Attribution]:
+    request = AttributeRequest(
+        image=pack(subject.view.pixels),
+        method=parameters.method,
+        target=subject.model.bundle.class_index(parameters.target) if parameters.target else None,
+        samples=parameters.samples if parameters.HasField("samples") else None,
+        layer=parameters.layer,
+        seed=parameters.seed,
+        allow_out_of_domain=subject.allow_out_of_domain,
+    )
+    return subject.model.attribute(request)
+
+
+def _single(
+    subject: Subject, parameters: pb.ExplanationParameters, canvas: pictures.Canvas
+) -> Steps[Finding]:
+    attribution = yield from _attribute(subject, parameters)
+    look, values = LOOKS[parameters.method], unpack(attribution.values)
+    mask = scim.strong(scim.smooth(values) if look.fine else values, parameters.threshold)
+    drawn, seen = pictures.heat(canvas.region, values, look.signed), Image.fromarray(subject.view.pixels)
+    legend = "red is for the class, and blue against" if look.signed else "brighter is more evidence"
+    panels = {
+        "Input": seen,
+        f"{look.title}: {legend}": drawn,
+        "Strongest evidence": pictures.spotlight(seen, mask),
+    }
+    return Finding(
+        attribution, values, mask, drawn, {k: pictures.preview(v, 448) for k, v in panels.items()}, {}
+    )
+
+
+def _scim(subject: Subject, parameters: pb.ExplanationParameters, canvas: pictures.Canvas) -> Steps[Finding]:
+    for_shap = with_defaults(parameters)
+    for_shap.method = common.METHOD_SHAP
+    shap = yield from _attribute(subject, for_shap)
+    cam = yield from _attribute(
+        subject, pb.ExplanationParameters(method=common.METHOD_CAM, target=parameters.target)
+    )
+    result = scim.compose(
+        unpack(shap.values), unpack(cam.values), parameters.shap_threshold, parameters.threshold
+    )
+    seen = Image.fromarray(subject.view.pixels)
+    images = {
+        "Input": seen,
+        "SHAP mask": pictures.spotlight(seen, result.shap_mask),
+        "CAM mask": pictures.spotlight(seen, result.cam_mask),
+        "Intersection": pictures.spotlight(seen, result.mask),
+        "Outline": pictures.outline(seen, result.mask),
+    }
+    panels = {caption: pictures.png(image) for caption, image in images.items()}
+    files = {f"{caption.lower().replace(' ', '-')}.png": image for caption, image in panels.items()}
+    return Finding(
+        shap, result.values, result.mask, pictures.outline(canvas.region, result.mask), panels, files
+    )

@@ -1,0 +1,1 @@
+"""Counterfactual searches. They use forward passes only, so they work with any engine."""

@@ -1,0 +1,3 @@
+from alterscope_services.orchestrator.search.strategies import sample
+
+minimal = sample

@@ -1,0 +1,36 @@
+"""The process behind `alterscope.local()`.
+
+Its arguments are bundle folders. It answers with one line of JSON, which holds its port or its
+failure, and serves until its standard input closes: the system does that however the parent ends.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from alterscope.errors import AlterscopeError, Reason, not_installed
+
+
+def main() -> None:
+    # Libraries print now and then; nothing but the answer may reach the pipe, which nobody drains.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        from alterscope_services.bundles.catalog import Catalog
+        from alterscope_services.serving.server import start_server
+        from alterscope_services.settings import read_settings
+
+        server = start_server(None, Catalog(map(Path, sys.argv[1:])), read_settings(), port=0)
+        answer: dict[str, object] = {"port": server.port}
+    except AlterscopeError as error:
+        answer = {"reason": error.reason, "message": error.message}
+    except ModuleNotFoundError as error:
+        answer = {"reason": Reason.NOT_INSTALLED, "message": not_installed(error).message}
+    print(json.dumps(answer), file=answers, flush=True)
+    sys.stdin.buffer.read()
+    os._exit(0)  # nothing needs saving, and a call under way must not outlive the parent
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Offline training. Nothing that serves imports this package."""

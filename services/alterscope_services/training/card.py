@@ -1,0 +1,103 @@
+"""Model cards. Their figures are measured on the stored bundle, through the code that serves it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from skimage.metrics import peak_signal_noise_ratio
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.decision import softmax
+from alterscope_services.evaluation.measures import proportion, ssim
+from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.search.editor import Editor
+from alterscope_services.serving.server import embedded_model
+from alterscope_services.training.dataset import Dataset, Example, at_most
+
+GENERATOR_HEADING = "\n## Generator\n"
+MAX_IMAGES = 2000
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("alterscope_services.training"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a bundle came from."""
+
+    command: str
+    about: str  # Markdown on the data and its credit
+
+
+def classifier_card(bundle: Bundle, data: Dataset, origin: Origin) -> str:
+    model, preprocessing = embedded_model(bundle), bundle.classifier.preprocessing
+    split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
+    scores = [model.score(example.pixels(preprocessing)[None])[0] for example in examples]
+    probabilities, labels = softmax(np.array([list(s.logits) for s in scores])), _labels(examples)
+
+    def colours(examples: Sequence[Example]) -> list[np.ndarray]:
+        images = (example.pixels(preprocessing) for example in examples)
+        return [np.concatenate([image.mean((0, 1)), image.std((0, 1))]) for image in images]
+
+    train = at_most(MAX_IMAGES, data.train)
+    baseline = make_pipeline(StandardScaler(), LogisticRegression()).fit(colours(train), _labels(train))
+    by_colour = baseline.predict_proba(colours(examples))
+    return _TEMPLATES.get_template("classifier.md").render(
+        bundle=bundle,
+        data=data,
+        origin=origin,
+        split=split,
+        count=len(examples),
+        accuracy=proportion(probabilities.argmax(1) == labels),
+        auc=_auc(labels, probabilities),
+        in_domain=proportion([s.strangeness <= 1 for s in scores]),
+        colour_accuracy=proportion(by_colour.argmax(1) == labels),
+        colour_auc=_auc(labels, by_colour),
+        confusion=confusion_matrix(labels, probabilities.argmax(1), labels=range(len(data.classes))).tolist(),
+    )
+
+
+def generator_card(bundle: Bundle, data: Dataset, origin: Origin, classifier_text: str) -> str:
+    """The classifier's card, followed by a section on the generator."""
+    model = embedded_model(bundle)
+    split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
+    psnr, similarity, flips, turns = zip(*(_redraw(model, example) for example in examples), strict=True)
+    section = _TEMPLATES.get_template("generator.md").render(
+        bundle=bundle,
+        origin=origin,
+        split=split,
+        count=len(examples),
+        psnr=np.mean(psnr),
+        ssim=np.mean(similarity),
+        flips=proportion(flips),
+        turns=proportion(turns),
+    )
+    return classifier_text.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
+
+
+def _redraw(model: Model, example: Example) -> tuple[float, float, bool, bool]:
+    image = example.pixels(model.bundle.classifier.preprocessing)
+    source = int(model.logits(image[None]).argmax())
+    editor = Editor(model, image, source, target=(source + 1) % len(model.bundle.classes))
+    switched = editor.draw(editor.random_edits(1, np.random.default_rng(0))[0])
+    rebuilt, edited = model.logits(np.stack([editor.reconstruction, switched])).argmax(1)
+    psnr = peak_signal_noise_ratio(image, editor.reconstruction)
+    return psnr, ssim(image, editor.reconstruction), rebuilt != source, edited == editor.target
+
+
+def _labels(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([example.label for example in examples])
+
+
+def _auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean over the classes present of each one's area against the rest."""
+    return float(np.mean([roc_auc_score(labels == k, probabilities[:, k]) for k in np.unique(labels)]))
