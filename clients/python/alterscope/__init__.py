@@ -5,6 +5,7 @@ from alterscope.client import Client, connect
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.launch import local
 from alterscope.results import (
+    Atlas,
     Classification,
     Counterfactual,
     Explanation,
@@ -14,10 +15,12 @@ from alterscope.results import (
     Reconstruction,
     Region,
     Sample,
+    StyleMixing,
 )
 
 __all__ = [
     "AlterscopeError",
+    "Atlas",
     "Classification",
     "Client",
     "Counterfactual",
@@ -29,6 +32,7 @@ __all__ = [
     "Reconstruction",
     "Region",
     "Sample",
+    "StyleMixing",
     "aio",
     "connect",
     "local",

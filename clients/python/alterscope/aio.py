@@ -47,6 +47,8 @@ class Client:
     explain = _mirror(client.Client.explain)
     reconstruct = _mirror(client.Client.reconstruct)
     generate = _mirror(client.Client.generate)
+    mix_styles = _mirror(client.Client.mix_styles)
+    atlas = _mirror(client.Client.atlas)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)

@@ -15,7 +15,16 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from PIL import Image, ImageOps
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope.results import Classification, Counterfactual, Explanation, Model, Reconstruction, Sample
+from alterscope.results import (
+    Atlas,
+    Classification,
+    Counterfactual,
+    Explanation,
+    Model,
+    Reconstruction,
+    Sample,
+    StyleMixing,
+)
 from alterscope.v1 import common_pb2
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
@@ -38,7 +47,8 @@ class Client:
     """Threads may share one client. Every failure is an `AlterscopeError`.
 
     An `image` is a path, a file's bytes, a PIL image or a uint8 RGB array. A `region` is (x, y, width,
-    height) in the upright image. `progress` is called with a stage's name and the share of it that is done.
+    height) in the upright image, and `frame` counts from 0 in a file that has several. `progress` is
+    called with a stage's name and the share of it that is done.
     Arguments left at None take the server's default, and a result's `parameters` say what that was.
     """
 
@@ -71,10 +81,11 @@ class Client:
         model: str,
         *,
         region: Sequence[int] | None = None,
+        frame: int | None = None,
         allow_out_of_domain: bool = False,
     ) -> Classification:
         """The classifier's decision."""
-        request = pb.ClassifyRequest(subject=_subject(image, model, region, allow_out_of_domain))
+        request = pb.ClassifyRequest(subject=_subject(image, model, region, frame, allow_out_of_domain))
         return Classification(self._call(self._stub.Classify, request))
 
     def counterfactual(
@@ -89,6 +100,7 @@ class Client:
         alternatives: int | None = None,
         seed: int | None = None,
         region: Sequence[int] | None = None,
+        frame: int | None = None,
         allow_out_of_domain: bool = False,
         progress: OnProgress | None = None,
     ) -> Counterfactual:
@@ -102,7 +114,7 @@ class Client:
             alternatives=alternatives,
             seed=seed,
         )
-        subject = _subject(image, model, region, allow_out_of_domain)
+        subject = _subject(image, model, region, frame, allow_out_of_domain)
         request = pb.FindCounterfactualRequest(subject=subject, parameters=parameters)
         return Counterfactual(self._stream(self._stub.FindCounterfactual, request, progress))
 
@@ -119,6 +131,7 @@ class Client:
         shap_threshold: float | None = None,
         seed: int | None = None,
         region: Sequence[int] | None = None,
+        frame: int | None = None,
         allow_out_of_domain: bool = False,
         progress: OnProgress | None = None,
     ) -> Explanation:
@@ -134,7 +147,7 @@ class Client:
             seed=seed,
         )
         request = pb.ExplainRequest(
-            subject=_subject(image, model, region, allow_out_of_domain), parameters=parameters
+            subject=_subject(image, model, region, frame, allow_out_of_domain), parameters=parameters
         )
         return Explanation(self._stream(self._stub.Explain, request, progress))
 
@@ -144,10 +157,11 @@ class Client:
         model: str,
         *,
         region: Sequence[int] | None = None,
+        frame: int | None = None,
         allow_out_of_domain: bool = False,
     ) -> Reconstruction:
         """The image as the generator draws it, with no edit."""
-        request = pb.ReconstructRequest(subject=_subject(image, model, region, allow_out_of_domain))
+        request = pb.ReconstructRequest(subject=_subject(image, model, region, frame, allow_out_of_domain))
         return Reconstruction(self._call(self._stub.Reconstruct, request))
 
     def generate(
@@ -163,6 +177,34 @@ class Client:
         return Sample(
             self._call(self._stub.Generate, _message(pb.GenerateRequest, model=model, parameters=parameters))
         )
+
+    def mix_styles(
+        self,
+        model: str,
+        *,
+        label: str | None = None,
+        seed: int | None = None,
+        truncation: float | None = None,
+        progress: OnProgress | None = None,
+    ) -> StyleMixing:
+        """Fresh images of `label`, each redrawn with the coarse, middle or fine styles of others."""
+        parameters = _message(pb.GenerationParameters, label=label, seed=seed, truncation=truncation)
+        request = _message(pb.MixStylesRequest, model=model, parameters=parameters)
+        return StyleMixing(self._stream(self._stub.MixStyles, request, progress))
+
+    def atlas(
+        self,
+        model: str,
+        *,
+        samples: int | None = None,
+        fixed_noise: bool = False,
+        seed: int | None = None,
+        progress: OnProgress | None = None,
+    ) -> Atlas:
+        """UMAPs of the generator's W and Z, with the classifier's decision at each point."""
+        parameters = _message(pb.AtlasParameters, samples=samples, fixed_noise=fixed_noise, seed=seed)
+        request = _message(pb.MapAtlasRequest, model=model, parameters=parameters)
+        return Atlas(self._stream(self._stub.MapAtlas, request, progress))
 
     def close(self) -> None:
         self._closed = True
@@ -243,10 +285,10 @@ def _check_size(size: int) -> None:
 
 
 def _subject(
-    image: Source, model: str, region: Sequence[int] | None, allow_out_of_domain: bool
+    image: Source, model: str, region: Sequence[int] | None, frame: int | None, allow_out_of_domain: bool
 ) -> pb.Subject:
     subject = _message(
-        pb.Subject, model=model, image=read_image(image), allow_out_of_domain=allow_out_of_domain
+        pb.Subject, model=model, image=read_image(image), frame=frame, allow_out_of_domain=allow_out_of_domain
     )
     if region is not None:
         try:

@@ -1,9 +1,10 @@
 """Finding images in folders, and writing files atomically."""
 
+import os
 import uuid
 from pathlib import Path
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"}
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"}
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -11,10 +12,19 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
+        and (path.suffix.lower() in IMAGE_SUFFIXES or _starts_like_an_image(path))
     )
+
+
+def _starts_like_an_image(path: Path) -> bool:
+    """For files as a PACS exports them, with a UID for a name."""
+    if path.name.upper() == "DICOMDIR" or not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*"))
 
 
 def write_atomically(path: Path, content: bytes) -> None:

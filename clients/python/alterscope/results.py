@@ -83,6 +83,7 @@ class Result:
         self.region = (
             Region(seen.x, seen.y, seen.width, seen.height) if provenance.HasField("region") else None
         )
+        self.frame = provenance.frame if provenance.HasField("frame") else None
         self.out_of_domain = provenance.out_of_domain
         self.parameters = spell_parameters(parameters) if parameters else {}
         self.summary = report.summary
@@ -99,6 +100,7 @@ class Result:
             "model": self.model,
             "model_hash": self.model_hash,
             "region": self.region and list(self.region),
+            "frame": self.frame,
             "out_of_domain": self.out_of_domain,
             "parameters": self.parameters,
         }
@@ -238,6 +240,7 @@ class Sample(Result):
     def __init__(self, message: pb.GenerateResponse) -> None:
         super().__init__(message.provenance, message.report, message.parameters)
         self._frame = Frame(message.sample)
+        self.png = self._frame.png
         self.prediction = self._frame.prediction if message.sample.HasField("prediction") else None
 
     @property
@@ -249,6 +252,43 @@ class Sample(Result):
 
     def _files(self) -> dict[str, bytes]:
         return {"synthetic-sample.png": self._frame.png}
+
+
+class StyleMixing(Result):
+    """Coarse, middle and fine grids, for `.save` or a notebook."""
+
+    def __init__(self, message: pb.StyleMixing) -> None:
+        super().__init__(message.provenance, message.report, message.parameters)
+
+    def _findings(self) -> dict[str, Any]:
+        return {"synthetic": True}
+
+
+@dataclass(frozen=True)
+class AtlasPoint:
+    label: str  # the class that the generator was asked for
+    prediction: Prediction
+    w_position: list[float]
+    z_position: list[float]
+    preview: bytes = field(repr=False)  # a JPEG file
+
+
+class Atlas(Result):
+    def __init__(self, message: pb.Atlas) -> None:
+        super().__init__(message.provenance, message.report, message.parameters)
+        self.points = [
+            AtlasPoint(
+                p.label, Prediction.of(p.prediction), list(p.w_position), list(p.z_position), p.preview
+            )
+            for p in message.points
+        ]
+
+    def _findings(self) -> dict[str, Any]:
+        points = [
+            {"label": p.label, "prediction": vars(p.prediction), "w": p.w_position, "z": p.z_position}
+            for p in self.points
+        ]
+        return {"synthetic": True, "points": points}
 
 
 def read_record(folder: Path) -> dict[str, Any]:

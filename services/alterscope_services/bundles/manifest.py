@@ -20,18 +20,26 @@ class Preprocessing(Spec):
     # None stretches the whole picture to a square. A number takes the central square whose side
     # is that share of the shorter edge, as `Resize(size / crop)` and `CenterCrop(size)` do.
     crop: Annotated[float, Field(gt=0, le=1)] | None = None
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    bgr: bool = False  # the network, `mean` and `std` have blue first
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
 
 
 class ClassifierSpec(Spec):
-    arch: str = Field(pattern=r"^\w+$")  # a timm architecture; never a path or a hub address
+    library: Literal["timm", "torchvision", "onnx"] = "timm"
+    arch: str = Field(pattern=r"^\w+$")  # the library's name for it; never a path or a hub address
+    one_logit: bool = False  # it has one output, which is positive for the second class
     preprocessing: Preprocessing
-    inner_layer: str  # for SCIM's SHAP and the domain check
-    last_layer: str  # for CAM
-    # For each class, how sure the classifier is of typical real images of it: their log-odds.
-    typical_log_odds: list[float]
+    locator: Literal["optic-disc"] | None = None
+    inner_layer: str = ""  # for SCIM's SHAP and the domain check; an ONNX file has no layers
+    last_layer: str = ""  # for CAM
+    # For each class, how sure the classifier is of typical real images of it: their median log-odds.
+    typical_log_odds: list[float] = []
+
+    @property
+    def file(self) -> str:
+        return "classifier.onnx" if self.library == "onnx" else "classifier.safetensors"
 
 
 class GeneratorSpec(Spec):
@@ -41,6 +49,7 @@ class GeneratorSpec(Spec):
     w_dim: PositiveInt
     mapping_layers: PositiveInt
     channels: list[PositiveInt] = Field(min_length=1)  # of each block, coarse to fine
+    constant_channels: PositiveInt | None = None  # default: the first block's
     constant_size: PositiveInt = 1
     residual_layers: int = Field(default=0, ge=0)  # further styled convolutions in the first block
     clamp: PositiveFloat | None = None

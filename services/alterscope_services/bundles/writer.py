@@ -24,7 +24,9 @@ def check_destination(folder: Path, force: bool) -> None:
             Reason.ALREADY_EXISTS, f"the bundle {folder} exists; pass --force to replace it"
         )
     own = [
-        path for path in folder.iterdir() if path.name in (MANIFEST, CARD) or path.suffix == ".safetensors"
+        path
+        for path in folder.iterdir()
+        if path.name in (MANIFEST, CARD) or path.suffix in (".safetensors", ".onnx")
     ]
     if others := sorted(path.name for path in folder.iterdir() if path not in own and path.name[0] != "."):
         raise AlterscopeError(

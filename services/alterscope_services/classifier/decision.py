@@ -7,6 +7,11 @@ from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
 
 
+def class_logits(outputs: np.ndarray) -> np.ndarray:
+    """One logit for each class. A single output z becomes (-z/2, z/2), whose softmax is its sigmoid."""
+    return np.concatenate([-outputs, outputs], -1) / 2 if outputs.shape[-1] == 1 else outputs
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)

@@ -1,14 +1,18 @@
 """A bundle's classifier as a PyTorch network."""
 
+from typing import Any
+
 import timm
 import torch
+import torchvision
 from torch import Tensor, nn
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import Preprocessing
+from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
 from alterscope_services.bundles.weights import load_weights
 from alterscope_services.classifier.layers import Layers, pool
+from alterscope_services.classifier.scoring import require_gradients
 
 
 class Normalise(nn.Module):
@@ -17,11 +21,12 @@ class Normalise(nn.Module):
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.bgr = preprocessing.bgr
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        return ((images.flip(1) if self.bgr else images) - self.mean) / self.std
 
 
 class Classifier(nn.Module):
@@ -37,20 +42,36 @@ class Classifier(nn.Module):
         return logits, pool(described), *features
 
 
+class Plain(nn.Module):
+    """Images in 0..1 to one logit for each class."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__()
+        self.normalise, self.model = Normalise(bundle.classifier.preprocessing), load_model(bundle)
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.model(self.normalise(images))
+        return torch.cat([-outputs, outputs], 1) / 2 if outputs.shape[1] == 1 else outputs
+
+
+def create_model(spec: ClassifierSpec, classes: int) -> nn.Module:
+    """The architecture with fresh weights. It takes normalised images."""
+    outputs = 1 if spec.one_logit else classes
+    if spec.library == "torchvision":
+        return torchvision.models.get_model(spec.arch, num_classes=outputs)
+    if not timm.is_model(spec.arch):
+        raise AlterscopeError(Reason.UNSUPPORTED_BY_MODEL, f"this timm has no {spec.arch}; upgrade it")
+    return timm.create_model(spec.arch, num_classes=outputs, **sizing(spec.arch, spec.preprocessing.size))
+
+
+def sizing(arch: str, size: int) -> dict[str, Any]:
+    """timm's argument for a network, such as a transformer, that has its input size built in."""
+    return {"img_size": size} if timm.get_pretrained_cfg_value(arch, "fixed_input_size") else {}
+
+
 def load_model(bundle: Bundle) -> nn.Module:
-    """The frozen timm model, which takes normalised images."""
-    arch = bundle.classifier.arch
-    if not timm.is_model(arch):
-        raise AlterscopeError(
-            Reason.UNSUPPORTED_BY_MODEL,
-            f"model {bundle.name!r} is a {arch}, which this timm lacks; upgrade timm",
-        )
-    return load_weights(timm.create_model(arch, num_classes=len(bundle.classes)), bundle, "classifier")
-
-
-def load_plain(bundle: Bundle) -> nn.Module:
-    """The frozen classifier, from images in 0..1 to logits."""
-    return nn.Sequential(Normalise(bundle.classifier.preprocessing), load_model(bundle))
+    require_gradients(bundle)
+    return load_weights(create_model(bundle.classifier, len(bundle.classes)), bundle, "classifier")
 
 
 def build_classifier(bundle: Bundle, *taps: str) -> tuple[nn.Module, list[tuple[int, ...]]]:

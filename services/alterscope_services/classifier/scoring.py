@@ -8,6 +8,7 @@ import numpy as np
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.decision import class_logits
 from alterscope_services.engines.engine import Engines, Network
 from alterscope_services.imaging.fit import to_planes
 
@@ -27,15 +28,28 @@ class Pass:
 
 def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str = PIXELS) -> Pass:
     """Score uint8 images [N, H, W, 3]. The result's features include `layer`."""
-    usual = (PIXELS, bundle.classifier.inner_layer, bundle.classifier.last_layer)
-    taps = usual if layer in usual else (layer,)
-    engine = engines[Network(bundle, "classifier.network:build_classifier", taps)]
-    logits, descriptors, *features = engine(to_planes(images))
+    spec = bundle.classifier
+    usual = (PIXELS, spec.inner_layer, spec.last_layer)
+    taps = () if spec.library == "onnx" else usual if layer in usual else (layer,)
+    network = Network(
+        bundle, "classifier.network:build_classifier", taps, stored=spec.file if not taps else ""
+    )
+    outputs, descriptors, *features = engines[network](to_planes(images))
+    logits = class_logits(outputs)
     if not np.isfinite(logits).all():
         raise AlterscopeError(
             Reason.DAMAGED_BUNDLE, f"model {bundle.name!r} gives logits that aren't numbers"
         )
     return Pass(logits, strangeness(_domain(bundle), descriptors), dict(zip(taps, features, strict=True)))
+
+
+def require_gradients(bundle: Bundle) -> None:
+    if bundle.classifier.library == "onnx":
+        raise AlterscopeError(
+            Reason.UNSUPPORTED_BY_MODEL,
+            f"this needs gradients, and model {bundle.name!r} is an ONNX file, which only runs forward; "
+            "lime and counterfactuals work on it",
+        )
 
 
 def strangeness(domain: dict[str, np.ndarray], descriptors: np.ndarray) -> np.ndarray:

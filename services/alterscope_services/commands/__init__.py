@@ -5,11 +5,14 @@ Heavy libraries are imported inside the commands, so that `--help` stays quick a
 
 import typer
 
-from alterscope_services.commands import train
+from alterscope_services.commands import imports, train
 from alterscope_services.commands.demo import demo
+from alterscope_services.commands.evaluate import evaluate
 from alterscope_services.commands.serve import serve
 
 app = typer.Typer()
 app.command()(demo)
 app.command()(serve)
+app.command()(evaluate)
 app.add_typer(train.app, name="train")
+app.add_typer(imports.app, name="import")

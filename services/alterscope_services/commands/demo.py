@@ -8,8 +8,6 @@ import typer
 import alterscope
 from alterscope.cli.output import print_line, progress_bar
 
-DISC = (10, 440, 440, 440)  # in scikit-image's photograph
-
 
 def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save.")] = Path("demo"),
@@ -24,5 +22,5 @@ def demo(
         print_line(
             f"A synthetic tile. {counterfactual.summary} {counterfactual.save(output / 'counterfactual')}"
         )
-        explanation = client.explain(retina(), "glaucoma", region=DISC, progress=progress)
+        explanation = client.explain(retina(), "glaucoma", progress=progress)
         print_line(f"A fundus photograph. {explanation.summary} {explanation.save(output / 'scim')}")

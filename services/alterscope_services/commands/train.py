@@ -1,23 +1,24 @@
 """`alterscope train`."""
 
-import shlex
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from alterscope.errors import AlterscopeError, Reason
-
-if TYPE_CHECKING:
-    from alterscope_services.training.jobs import Job
+from alterscope_services.commands.options import (
+    About,
+    Data,
+    Force,
+    Locator,
+    Output,
+    announce,
+    class_names,
+    origin,
+)
 
 app = typer.Typer(help="Train a bundle. Repeat a command to resume it.", no_args_is_help=True)
 
-Data = Annotated[Path, typer.Argument(help="A folder of class folders, or one with `train` and `test`.")]
-Output = Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the bundle if it exists.")]
-About = Annotated[Path | None, typer.Option(help="Markdown on the data and its credit, for the model card.")]
 Augmentation = Annotated[
     Literal["photograph", "histology"],
     typer.Option(help="`histology` adds any rotation, stronger stain changes and close-ups."),
@@ -42,6 +43,10 @@ def classifier(
         typer.Option(min=32, help="Train on windows of this side: quicker, and fine for textures."),
     ] = None,
     augmentation: Augmentation = "photograph",
+    locator: Locator = None,
+    external: Annotated[
+        Path | None, typer.Option(help="Class folders from elsewhere, to report on in the card.")
+    ] = None,
     steps: Steps = 400,
     batch: Batch = 24,
     learning_rate: LearningRate = 3e-4,
@@ -53,14 +58,16 @@ def classifier(
 ) -> None:
     """Fine-tune a classifier on class folders."""
     from alterscope_services.training.classifier import ClassifierRecipe
-    from alterscope_services.training.jobs import train_classifier
+    from alterscope_services.training.jobs import Job, train_classifier
 
     recipe = ClassifierRecipe(
         arch, pretrained, size, window or size, augmentation, batch, learning_rate, seed
     )
-    names = [name.strip() for name in classes.split(",")] if classes else None
-    bundle = train_classifier(_job(data, output, force, steps, device, about), recipe, names)
-    typer.echo(f"Wrote {bundle.folder}; its README.md has the figures.")
+    names = class_names(classes) if classes else None
+    bundle = train_classifier(
+        Job(data, output, force, steps, device, origin(about)), recipe, names, locator, external
+    )
+    announce(bundle)
 
 
 @app.command()
@@ -84,7 +91,7 @@ def generator(
     """Train a generator and an encoder against a frozen classifier, and bundle the three."""
     from alterscope_services.bundles.catalog import open_model
     from alterscope_services.training.generator import GeneratorRecipe
-    from alterscope_services.training.jobs import train_generator
+    from alterscope_services.training.jobs import Job, train_generator
 
     if classifier is None and not output.exists():
         raise AlterscopeError(
@@ -92,14 +99,5 @@ def generator(
         )
     recipe = GeneratorRecipe(augmentation, batch, learning_rate, pretrained, seed)
     frozen = open_model(classifier or str(output.resolve()))
-    bundle = train_generator(_job(data, output, force, steps, device, about), recipe, frozen)
-    typer.echo(f"Wrote {bundle.folder}; its README.md has the figures.")
-
-
-def _job(data: Path, output: Path, force: bool, steps: int, device: str, about: Path | None) -> "Job":
-    from alterscope_services.training.card import Origin
-    from alterscope_services.training.jobs import Job
-
-    command = shlex.join(["alterscope", *(word for word in sys.argv[1:] if word != "--force")])
-    text = about.read_text(encoding="utf-8-sig") if about else ""
-    return Job(data, output, force, steps, device, Origin(command, text))
+    bundle = train_generator(Job(data, output, force, steps, device, origin(about)), recipe, frozen)
+    announce(bundle)

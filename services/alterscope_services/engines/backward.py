@@ -17,8 +17,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 aten = torch.ops.aten
 
 
-def flatten_autograd(module: nn.Module, inputs: Sequence[Tensor]) -> fx.GraphModule:
-    """Trace a module that calls autograd into one that computes the same without it."""
+class Differentiating(nn.Module):
+    """A module whose forward pass calls autograd."""
+
+
+def flatten_autograd(module: Differentiating, inputs: Sequence[Tensor]) -> fx.GraphModule:
+    """Trace the module into one that computes the same without autograd."""
     rules = {
         aten.convolution_backward.default: _convolution,
         aten.native_batch_norm_backward.default: _batch_norm,

@@ -28,6 +28,7 @@ class Network:
     bundle: Bundle
     builder: str  # "module:function" within this package
     arguments: tuple[str, ...] = ()
+    stored: str = ""  # the bundle's ONNX file of it, if it came as one; then there is nothing to build
 
     def build(self) -> tuple["nn.Module", list[tuple[int, ...]]]:
         """The frozen network, and the shape of each input without its batch axis."""
@@ -50,7 +51,7 @@ class Engines:
         return self._engines[network]
 
     def _make(self, network: Network) -> Engine:
-        if self._settings.engine == "torch":
+        if self._settings.engine == "torch" and not network.stored:
             from alterscope_services.engines.pytorch import TorchEngine
 
             return TorchEngine(network, self._settings)

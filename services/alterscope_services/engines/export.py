@@ -6,11 +6,16 @@ import warnings
 import torch
 from torch import nn
 
+from alterscope_services.engines.backward import Differentiating, flatten_autograd
+
 
 def export_onnx(module: nn.Module, shapes: list[tuple[int, ...]]) -> bytes:
     """Export for a batch of one: with every shape known, ONNX Runtime folds and fuses the most."""
     inputs = tuple(torch.zeros(1, *shape) for shape in shapes)
+    if isinstance(module, Differentiating):
+        module = flatten_autograd(module, inputs)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter warns about its own internals
-        program = torch.onnx.export(module.eval(), inputs, dynamo=True, verbose=False)
+        # ONNX Runtime optimises the graph anyway, and in a fraction of the exporter's time.
+        program = torch.onnx.export(module.eval(), inputs, dynamo=True, optimize=False, verbose=False)
     return program.model_proto.SerializeToString()

@@ -31,7 +31,9 @@ class OnnxEngine:
         options.log_severity_level = 3
         # Each network has its own threads, which must not spin on a core that the next network needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        model = _cached_export(network, settings.cache)
+        model = (
+            network.bundle.read(network.stored) if network.stored else _cached_export(network, settings.cache)
+        )
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._names = [argument.name for argument in self._session.get_inputs()]
 

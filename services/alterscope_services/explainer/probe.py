@@ -21,14 +21,17 @@ class Probe:
     features: np.ndarray  # the layer's output for the image, without a batch axis
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        """The target's logit for each of the uint8 images [N, H, W, 3]."""
-        return run_classifier(self.engines, self.bundle, images).logits[:, self.target]
+        """The target's logit for each of the uint8 images [N, H, W, 3]. A single output z gives +z or -z."""
+        logits = run_classifier(self.engines, self.bundle, images).logits[:, self.target]
+        return 2 * logits if self.bundle.classifier.one_logit else logits
 
     def gradient(self, features: np.ndarray) -> np.ndarray:
         """The gradient of the target's logit at the layer, where the layer's output is `features`."""
-        classes = np.eye(len(self.bundle.classes), dtype=np.float32)[[self.target]]
+        classes = (
+            np.array([[-1], [1]]) if self.bundle.classifier.one_logit else np.eye(len(self.bundle.classes))
+        )
         engine = self.engines[Network(self.bundle, "explainer.network:build_gradient", (self.layer,))]
-        return engine(features[None], classes)[0][0]
+        return engine(features[None], classes[[self.target]].astype(np.float32))[0][0]
 
     @property
     def background(self) -> np.ndarray:

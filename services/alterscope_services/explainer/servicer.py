@@ -10,7 +10,7 @@ from alterscope.v1 import common_pb2
 from alterscope.v1.explainer_pb2 import AttributeRequest, AttributeResponse, Attribution
 from alterscope.wire import pack
 from alterscope_services.classifier.decision import is_out_of_domain
-from alterscope_services.classifier.scoring import PIXELS, run_classifier
+from alterscope_services.classifier.scoring import PIXELS, require_gradients, run_classifier
 from alterscope_services.engines.service import NetworkService
 from alterscope_services.explainer import methods
 from alterscope_services.explainer.probe import Probe
@@ -46,6 +46,8 @@ class ExplainerService(NetworkService):
         bundle = self.catalog.get(request.model)
         image = checked(request.image, "image", np.uint8, bundle.size, bundle.size, 3)
         method, samples = _checked_method(request)
+        if method.compute is not methods.lime:
+            require_gradients(bundle)
         within("target", request.target, 0, len(bundle.classes) - 1)
         within("seed", request.seed, 0)
         layer = request.layer or method.layer
@@ -57,7 +59,8 @@ class ExplainerService(NetworkService):
         (scores,) = forward.scores()
         is_out_of_domain(bundle, scores, request.allow_out_of_domain)
         target = request.target if request.HasField("target") else int(forward.logits.argmax())
-        probe = Probe(self.engines, bundle, image, target, layer, forward.features[layer][0])
+        features = forward.features.get(layer, image[None])  # an ONNX file shows none, and LIME needs none
+        probe = Probe(self.engines, bundle, image, target, layer, features[0])
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))
         return Attribution(values=pack(values), scores=scores, target=target, samples=samples, layer=layer)
 

@@ -23,12 +23,18 @@ class Sampler:
     label: int
     rng: np.random.Generator
 
-    def fresh(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """A palette and maps from the bundle's prior; white noise for a generator that has no encoder."""
+    def fresh(self, own_noise: bool) -> tuple[np.ndarray, list[np.ndarray]]:
+        """A palette and maps from the bundle's prior; white noise for an imported generator.
+
+        With `own_noise`, an imported generator takes the maps that its checkpoint held.
+        """
         maps = [
             self.rng.standard_normal((side, side), np.float32) for side in self.bundle.generator.map_sides
         ]
         if not self.bundle.manifest.encoder:
+            if own_noise:
+                published = self.bundle.arrays("published")
+                maps = [published[f"noise_{index}"] for index in range(len(maps))]
             return np.full((2, 3), 0.5, np.float32), maps  # its output spans -1..1
         prior, draw = (
             self.bundle.arrays("prior"),
@@ -40,7 +46,7 @@ class Sampler:
     def vary(self, maps: list[np.ndarray], freedom: float) -> list[np.ndarray]:
         """Replace the fine maps with noise, and move the coarse ones towards the label's layouts.
 
-        The coarse maps are mixed with noise and then denoised under the label, as in SDEdit (Meng et al., 2022).
+        They are mixed with noise and then denoised under the label, as in SDEdit (Meng et al., 2022).
         """
         spec = self.bundle.encoder
         coarse, fine = maps[: spec.coarse_maps], maps[spec.coarse_maps :]

@@ -86,8 +86,11 @@ class Synthesis(nn.Module):
         super().__init__()
         first = spec.channels[0]
         self.first_block = 1 + spec.residual_layers
-        self.constant = nn.Parameter(torch.randn(1, first, spec.constant_size, spec.constant_size) * 0.3)
-        self.convs = nn.ModuleList(StyledConv(first, first, spec) for _ in range(self.first_block))
+        constant = spec.constant_channels or first
+        self.constant = nn.Parameter(torch.randn(1, constant, spec.constant_size, spec.constant_size) * 0.3)
+        self.convs = nn.ModuleList(
+            StyledConv(inputs, first, spec) for inputs in [constant] + [first] * spec.residual_layers
+        )
         for inputs, outputs in itertools.pairwise(spec.channels):
             self.convs.extend(
                 [StyledConv(inputs, outputs, spec, up=True), StyledConv(outputs, outputs, spec)]

@@ -39,7 +39,7 @@ class GeneratorService(NetworkService):
             palette, maps = _layout(bundle, request.start)
             maps = sampler.vary(maps, request.freedom)
         else:
-            palette, maps = sampler.fresh()
+            palette, maps = sampler.fresh(own_noise=request.seed == 0)
         return pb.SampleLayoutResponse(layout=Layout(palette=pack(palette), maps=map(pack, maps)))
 
     @rpc

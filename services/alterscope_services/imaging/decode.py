@@ -11,19 +11,10 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 MAX_PIXELS = 80_000_000
 
 
-def decode(content: bytes) -> Image.Image:
+def decode(content: bytes, frame: int | None = None) -> Image.Image:
     """Decode a file to upright 8-bit RGB. Transparency becomes white; ICC profiles are not applied."""
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        # A camera's MPO file is a JPEG with previews attached.
-        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
-            raise AlterscopeError(
-                Reason.UNREADABLE_IMAGE, "the image has several frames; save the one to explain on its own"
-            )
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _to_rgb(image)
+        image = _to_rgb(_open_dicom(content, frame) if _is_dicom(content) else _open_picture(content, frame))
         image.info.clear()  # no profile or comment may reach a picture that is drawn on this one
         return image
     except AlterscopeError:
@@ -33,10 +24,50 @@ def decode(content: bytes) -> Image.Image:
             Reason.LIMIT_EXCEEDED, f"the image has more than {MAX_PIXELS:,} pixels; crop or shrink it"
         ) from None
     except Image.UnidentifiedImageError:
-        cause = "is not a PNG, JPEG, TIFF, BMP or WebP image" if content else "is empty"
+        cause = "is not a PNG, JPEG, TIFF, BMP, WebP or DICOM image" if content else "is empty"
         raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"the file {cause}") from None
-    except Exception as error:  # Pillow's decoders raise many types on a damaged file.
-        raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"the image is damaged: {error}") from None
+    except Exception as error:  # The decoders raise many types on a damaged file, and may quote its tags.
+        raise AlterscopeError(
+            Reason.UNREADABLE_IMAGE, f"the image is damaged, or can't be decoded ({type(error).__name__})"
+        ) from None
+
+
+def _is_dicom(content: bytes) -> bool:
+    """It has the standard's marker, or starts with the first tag of a header or of a bare data set."""
+    return content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def _open_dicom(content: bytes, frame: int | None) -> Image.Image:
+    from alterscope_services.imaging.dicom import DicomImage
+
+    image = DicomImage(content)
+    _check_size(image.width, image.height)
+    return image.frame(_choose(frame, image.n_frames))
+
+
+def _open_picture(content: bytes, frame: int | None) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=FORMATS)
+    # A camera's MPO file is a JPEG with previews attached.
+    if index := _choose(frame, 1 if image.format == "MPO" else getattr(image, "n_frames", 1)):
+        image.seek(index)
+    _check_size(*image.size)
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _choose(frame: int | None, frames: int) -> int:
+    if frame is None and frames > 1:
+        raise AlterscopeError(
+            Reason.UNREADABLE_IMAGE, f"the image has {frames} frames; choose a frame, from 0 up"
+        )
+    if not 0 <= (frame or 0) < frames:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"frame is {frame}; it must be from 0 to {frames - 1}")
+    return frame or 0
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
@@ -29,11 +30,24 @@ def preview(image: np.ndarray | Image.Image, side: int = 1024) -> bytes:
     return buffer.getvalue()
 
 
+def disturb(image: np.ndarray, turns: int = 1) -> np.ndarray:
+    """The image after JPEG at quality 75 and some quarter turns: enough to undo a pixel attack."""
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG", quality=75)
+    return np.rot90(np.asarray(Image.open(buffer)), turns)
+
+
 def shrink(image: Image.Image, side: int) -> Image.Image:
     if max(image.size) <= side:
         return image
     size = [max(1, round(length * side / max(image.size))) for length in image.size]
     return image.resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
+
+
+def sheet(rows: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """Images of one size in a grid, with white between them."""
+    framed = np.pad(np.array(rows), [(0, 0), (0, 0), (2, 2), (2, 2), (0, 0)], constant_values=255)
+    return np.concatenate(np.concatenate(framed, 1), 1)
 
 
 def colourise(values: np.ndarray, colormap: str = "inferno") -> Image.Image:

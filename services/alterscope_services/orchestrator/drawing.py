@@ -1,17 +1,19 @@
-"""Reconstructions and fresh samples."""
+"""Reconstructions, fresh samples and style mixing."""
 
 import numpy as np
 
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.imaging.pictures import png
+from alterscope.v1.common_pb2 import Progress
+from alterscope_services.imaging.pictures import png, sheet
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.search.editor import Editor
 from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
-from alterscope_services.serving.rpc import within
+from alterscope_services.serving.rpc import Steps, within
 
 MEAN_STYLE_SAMPLES = 1024
+GRID = 4  # rows and columns of mixed images
 
 
 def reconstruct(subject: Subject) -> pb.ReconstructResponse:
@@ -32,14 +34,9 @@ def reconstruct(subject: Subject) -> pb.ReconstructResponse:
 
 
 def generate(model: Model, given: pb.GenerationParameters) -> pb.GenerateResponse:
-    bundle = model.bundle
-    parameters = with_defaults(given, label=next(iter(bundle.classes), ""), seed=0, truncation=1)
-    within("seed", parameters.seed, 0)
-    within("truncation", parameters.truncation, 0, 2)
-    label = bundle.class_index(parameters.label) if parameters.label else 0
+    bundle, (parameters, label) = model.bundle, _checked(model, given)
     w = fresh_style(model, label, parameters.seed, parameters.truncation)
     frame = _frame(model, model.render(model.sample_layout(label, parameters.seed), w[None])[0])
-
     summary = f"A synthetic image of {parameters.label}." if parameters.label else "A synthetic image."
     if frame.HasField("prediction"):
         summary += f" The model says {verdict(frame.prediction)}."
@@ -48,14 +45,49 @@ def generate(model: Model, given: pb.GenerationParameters) -> pb.GenerateRespons
     return pb.GenerateResponse(sample=frame, parameters=parameters, provenance=provenance, report=page)
 
 
+def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMixing]:
+    """Each row keeps its layout and two thirds of its styles; the last third comes from the column."""
+    bundle, (parameters, label) = model.bundle, _checked(model, given)
+    seeds = np.random.default_rng(parameters.seed).integers(2**62, size=2 * GRID).tolist()
+    labels = [label] * GRID + [column % max(1, len(bundle.classes)) for column in range(GRID)]
+    styles = [
+        fresh_style(model, k, seed, parameters.truncation) for k, seed in zip(labels, seeds, strict=True)
+    ]
+    layouts = [model.sample_layout(k, seed) for k, seed in zip(labels, seeds, strict=True)]
+    plain = [model.render(layout, w[None])[0] for layout, w in zip(layouts, styles, strict=True)]
+
+    layers, files = bundle.generator.style_layers, {}
+    for name, third in zip(("coarse", "middle", "fine"), np.array_split(range(layers), 3), strict=True):
+        rows = [[np.full_like(plain[0], 255), *plain[GRID:]]]
+        for row in range(GRID):
+            yield Progress(stage=f"Mixing {name} styles", fraction=row / GRID)
+            mixed = np.tile(styles[row], (GRID, layers, 1))
+            mixed[:, third] = np.array(styles[GRID:])[:, None]
+            rows.append([plain[row], *model.render(layouts[row], mixed)])
+        files[f"synthetic-{name}-mixing.png"] = png(sheet(rows), synthetic=True)
+    summary = "Each image of the left column is redrawn with a third of the styles of each in the top row."
+    provenance = pb.Provenance(model=bundle.version)
+    page = report("mixing", summary, provenance, files, parameters=spell_parameters(parameters))
+    return pb.StyleMixing(parameters=parameters, provenance=provenance, report=page)
+
+
+def _checked(model: Model, given: pb.GenerationParameters) -> tuple[pb.GenerationParameters, int]:
+    parameters = with_defaults(given, label=next(iter(model.bundle.classes), ""), seed=0, truncation=1)
+    within("seed", parameters.seed, 0)
+    within("truncation", parameters.truncation, 0, 2)
+    return parameters, model.bundle.class_index(parameters.label) if parameters.label else 0
+
+
 def fresh_style(model: Model, label: int, seed: int, truncation: float = 1) -> np.ndarray:
     z_dim = model.bundle.generator.z_dim
     (w,) = model.map_latents(np.random.default_rng([seed, 1]).standard_normal((1, z_dim)), label)
     if truncation == 1:
         return w
-    mean = model.map_latents(
-        np.random.default_rng(0).standard_normal((MEAN_STYLE_SAMPLES, z_dim)), label
-    ).mean(0)
+    published = model.bundle.arrays("published") if not model.bundle.manifest.encoder else {}
+    if (mean := published.get("mean_w")) is None:
+        mean = model.map_latents(
+            np.random.default_rng(0).standard_normal((MEAN_STYLE_SAMPLES, z_dim)), label
+        ).mean(0)
     return mean + truncation * (w - mean)
 
 

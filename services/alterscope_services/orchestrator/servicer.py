@@ -6,9 +6,10 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.catalog import Catalog
 from alterscope_services.imaging.pictures import preview
+from alterscope_services.orchestrator.atlas import map_atlas
 from alterscope_services.orchestrator.backends import Backends, Model
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
-from alterscope_services.orchestrator.drawing import generate, reconstruct
+from alterscope_services.orchestrator.drawing import generate, mix_styles, reconstruct
 from alterscope_services.orchestrator.explanation import explain
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.subject import Subject, predict
@@ -50,6 +51,16 @@ class OrchestratorService:
     @rpc
     def Generate(self, request: pb.GenerateRequest, context: Context = None) -> pb.GenerateResponse:
         return generate(self._model(request.model), request.parameters)
+
+    @rpc
+    def MixStyles(
+        self, request: pb.MixStylesRequest, context: Context = None
+    ) -> Iterator[pb.MixStylesResponse]:
+        yield from stream(mix_styles(self._model(request.model), request.parameters), pb.MixStylesResponse)
+
+    @rpc
+    def MapAtlas(self, request: pb.MapAtlasRequest, context: Context = None) -> Iterator[pb.MapAtlasResponse]:
+        yield from stream(map_atlas(self._model(request.model), request.parameters), pb.MapAtlasResponse)
 
     def _model(self, name: str) -> Model:
         return Model(self._catalog.named(name), self._backends)

@@ -63,6 +63,12 @@ def stream(steps: Steps[Any], response: Callable[..., Message]) -> Iterator[Mess
         yield response(result=end.value)
 
 
+def finish(steps: Steps[Result]) -> Result:
+    """Run the work to its end, with nobody watching."""
+    *_, last = stream(steps, dict)
+    return last["result"]
+
+
 def checked(tensor: Tensor, name: str, dtype: type[np.generic], *shape: int | None) -> np.ndarray:
     """A request's tensor, which must have this type and shape. None stands for any length."""
     array = unpack(tensor)

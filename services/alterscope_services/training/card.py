@@ -1,6 +1,6 @@
 """Model cards. Their figures are measured on the stored bundle, through the code that serves it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +11,23 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from alterscope.errors import AlterscopeError
+from alterscope.results import Region
+from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
 from alterscope_services.evaluation.measures import proportion, ssim
+from alterscope_services.imaging.fit import fit
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.search.editor import Editor
+from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.server import embedded_model
 from alterscope_services.training.dataset import Dataset, Example, at_most
 
 GENERATOR_HEADING = "\n## Generator\n"
 MAX_IMAGES = 2000
 
-_TEMPLATES = Environment(
+CARDS = Environment(
     loader=PackageLoader("alterscope_services.training"),
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -38,7 +43,7 @@ class Origin:
     about: str  # Markdown on the data and its credit
 
 
-def classifier_card(bundle: Bundle, data: Dataset, origin: Origin) -> str:
+def classifier_card(bundle: Bundle, data: Dataset, origin: Origin, external: Sequence[Example]) -> str:
     model, preprocessing = embedded_model(bundle), bundle.classifier.preprocessing
     split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
     scores = [model.score(example.pixels(preprocessing)[None])[0] for example in examples]
@@ -51,7 +56,7 @@ def classifier_card(bundle: Bundle, data: Dataset, origin: Origin) -> str:
     train = at_most(MAX_IMAGES, data.train)
     baseline = make_pipeline(StandardScaler(), LogisticRegression()).fit(colours(train), _labels(train))
     by_colour = baseline.predict_proba(colours(examples))
-    return _TEMPLATES.get_template("classifier.md").render(
+    return CARDS.get_template("classifier.md").render(
         bundle=bundle,
         data=data,
         origin=origin,
@@ -62,6 +67,8 @@ def classifier_card(bundle: Bundle, data: Dataset, origin: Origin) -> str:
         in_domain=proportion([s.strangeness <= 1 for s in scores]),
         colour_accuracy=proportion(by_colour.argmax(1) == labels),
         colour_auc=_auc(labels, by_colour),
+        external=_external(model, external) if external else {},
+        external_count=len(external),
         confusion=confusion_matrix(labels, probabilities.argmax(1), labels=range(len(data.classes))).tolist(),
     )
 
@@ -71,7 +78,7 @@ def generator_card(bundle: Bundle, data: Dataset, origin: Origin, classifier_tex
     model = embedded_model(bundle)
     split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
     psnr, similarity, flips, turns = zip(*(_redraw(model, example) for example in examples), strict=True)
-    section = _TEMPLATES.get_template("generator.md").render(
+    section = CARDS.get_template("generator.md").render(
         bundle=bundle,
         origin=origin,
         split=split,
@@ -82,6 +89,48 @@ def generator_card(bundle: Bundle, data: Dataset, origin: Origin, classifier_tex
         turns=proportion(turns),
     )
     return classifier_text.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
+
+
+def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
+    """Figures on images from elsewhere, each found and cropped as a request's would be."""
+    scores, labels, changes, how = [], [], [], model.bundle.classifier.preprocessing
+    for example in examples:
+        try:
+            subject = Subject.open(pb.Subject(image=example.path.read_bytes()), model)
+        except AlterscopeError:  # the locator found nothing
+            continue
+        scores.append(model.score(subject.view.pixels[None])[0])
+        labels.append(example.label)
+        if model.bundle.classifier.locator:
+            moved = [
+                fit(subject.source, how, region).pixels
+                for region in _nudged(subject.view.region, subject.source.size)
+            ]
+            changes.extend(model.logits(np.stack(moved)).argmax(1) != np.argmax(scores[-1].logits))
+    figures: dict[str, object] = {
+        "located and inside the domain": proportion(
+            np.arange(len(examples)) < sum(s.strangeness <= 1 for s in scores)
+        )
+    }
+    if len(set(labels)) > 1:
+        probabilities, truth = softmax(np.array([list(s.logits) for s in scores])), np.array(labels)
+        right = probabilities.argmax(1) == truth
+        figures |= {"accuracy": proportion(right), "AUC": f"{_auc(truth, probabilities):.3f}"}
+        names = [f"recall of {name}" for name in model.bundle.classes]
+        if len(names) == 2:
+            names = [f"specificity ({names[0]})", f"sensitivity ({names[1]})"]
+        figures |= {name: proportion(right[truth == label]) for label, name in enumerate(names)}
+    if changes:
+        figures["a 10% shift or zoom of the crop changes the label"] = proportion(changes)
+    return figures
+
+
+def _nudged(region: Region, size: tuple[int, int]) -> Iterator[Region]:
+    for right, down, zoom in ((0.1, 0, 1), (-0.1, 0, 1), (0, 0.1, 1), (0, -0.1, 1), (0, 0, 0.9), (0, 0, 1.1)):
+        side = min(round(region.width * zoom), *size)
+        corner = np.add(region[:2], (np.array([right, down]) + 0.5) * region.width - side / 2)
+        x, y = corner.clip(0, np.subtract(size, side))
+        yield Region(int(x), int(y), side, side)
 
 
 def _redraw(model: Model, example: Example) -> tuple[float, float, bool, bool]:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torchvision.transforms.v2.functional import normalize
 
 from alterscope_services.bundles.manifest import Preprocessing
+from alterscope_services.classifier.network import sizing
 from alterscope_services.training.augment import AUGMENTATIONS, augment, to_tensor
 from alterscope_services.training.dataset import Dataset, draw_balanced
 from alterscope_services.training.run import Run
@@ -34,7 +35,9 @@ def fit_classifier(
 ) -> nn.Module:
     """Fine-tune a timm model on class-balanced, augmented batches."""
     torch.manual_seed(recipe.seed)
-    model = timm.create_model(recipe.arch, pretrained=recipe.pretrained, num_classes=len(data.classes))
+    model = timm.create_model(
+        recipe.arch, recipe.pretrained, num_classes=len(data.classes), **sizing(recipe.arch, recipe.size)
+    )
     model = model.to(device).to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     preprocessing = Preprocessing(size=recipe.size)

@@ -1,6 +1,5 @@
 """Labelled images on disk, and their split into training, validation and test sets."""
 
-import csv
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from alterscope.files import find_images
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.imaging.decode import decode
 from alterscope_services.imaging.fit import fit
+from alterscope_services.training.table import named_file, read_table
 
 VALIDATION_FOLDS = 7  # one of these is the validation set
 
@@ -64,9 +64,9 @@ def read_dataset(folder: Path, classes: Sequence[str] | None = None) -> Dataset:
             f"asked for {classes}, found {found}",
         )
     groups = _read_groups(folder)
-    examples = _list_examples(root, classes, groups)
-    test = _list_examples(folder / "test", classes, groups) if root != folder else []
-    _check_readable(examples + test)
+    examples = list_examples(root, classes, groups)
+    test = list_examples(folder / "test", classes, groups) if root != folder else []
+    check_readable(examples + test)
     if shared := {e.group for e in examples} & {e.group for e in test}:
         raise AlterscopeError(Reason.BAD_DATA, f"groups {sorted(shared)} have images in both train and test")
     return Dataset(classes, *_cut_validation(examples, classes), test)
@@ -94,12 +94,14 @@ def _read_groups(folder: Path) -> dict[Path, str] | None:
     path = folder / "labels.csv"
     if not path.is_file():
         return None
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    return {folder / row["file"]: row["group"] for row in rows}
+    return {
+        named_file(path, row["file"]): row["group"]
+        for row in read_table(path, "file", "group")
+        if row["group"]
+    }
 
 
-def _list_examples(root: Path, classes: list[str], groups: dict[Path, str] | None) -> list[Example]:
+def list_examples(root: Path, classes: list[str], groups: dict[Path, str] | None) -> list[Example]:
     files = [(path, label) for label, name in enumerate(classes) for path in find_images(root / name)]
     if groups is None:
         return [Example(path, label, str(path)) for path, label in files]
@@ -110,7 +112,7 @@ def _list_examples(root: Path, classes: list[str], groups: dict[Path, str] | Non
     return [Example(path, label, groups[path]) for path, label in files]
 
 
-def _check_readable(examples: list[Example]) -> None:
+def check_readable(examples: list[Example]) -> None:
     problems = []
     for example in examples:
         try:

@@ -23,6 +23,7 @@ from alterscope_services.generator.network import Generator, unit_power
 from alterscope_services.training.ada import AdaptiveAugmentation
 from alterscope_services.training.discriminator import Discriminator, Features
 
+MAX_GRADIENT = 15  # about the usual norm; unclipped, one spike can wreck the generator
 AVERAGING = 0.993  # the shipped weights are a moving average over about 150 steps
 LAYOUT_NOISE = 0.2  # added to the coarse maps, which have unit power, to limit what they can carry
 
@@ -32,10 +33,18 @@ class LossWeights:
     reconstruction: float = 20
     sketch: float = 8
     perceptual: float = 2
-    adversarial: float = 4
+    adversarial: float = 3
     classifier: float = 0.1
     colour: float = 3
     latent: float = 0.3
+    power: float = 1
+
+
+@dataclass(frozen=True)
+class Phase:
+    edit: bool
+    classify: bool
+    realism: float  # the share of the adversarial weight that applies
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,11 @@ class Gan(nn.Module):
         self.weights = LossWeights()
 
     def generator_losses(
-        self, batch: Batch, edit: bool, classify: bool
+        self, batch: Batch, phase: Phase
     ) -> tuple[dict[str, Tensor], list[Tensor], list[Tensor], Tensor]:
         """The losses by name, then the real and the drawn features and the labels that were drawn."""
         images, count = batch.images, len(batch.images)
-        sketches, whole = (count // 2 if edit else count), max(1, count // 4)
+        sketches, whole = (count // 2 if phase.edit else count), max(1, count // 4)
         z, palette, *maps = self.model.encoder(images, batch.palette)
         other = (batch.labels + torch.randint_like(batch.labels, 1, self.model.labels)) % self.model.labels
         labels = torch.cat([batch.labels[:sketches], other[sketches:]])
@@ -108,14 +117,14 @@ class Gan(nn.Module):
             "adversarial": _mean([F.softplus(-_of(s, labels)).mean() for s in self.discriminator(fake)]),
             "power": _mean([(m.square().mean() - 1).relu() for m in coarse]),
         }
-        if edit:
+        if phase.edit:
             edits = drawn[sketches:]
             losses["colour"] = F.avg_pool2d(edits - images[sketches:], 16).abs().mean()
             # The encoder and the classifier see a jittered copy, so a faint pattern can't satisfy them.
             jittered = self.ada.draw(len(edits), images.shape[-1], probability=1)(edits)
             recovered = self.model.encoder(jittered + 0.03 * torch.randn_like(jittered))[0]
             losses["latent"] = F.mse_loss(recovered, styles[sketches:])
-            if classify:
+            if phase.classify:
                 losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:])
         return losses, real, [level.detach() for level in fake], labels
 
@@ -137,12 +146,13 @@ class Gan(nn.Module):
         return _mean(losses), _mean(signs)
 
     def step(
-        self, batch: Batch, edit: bool, classify: bool, optimizers: tuple[torch.optim.Optimizer, ...]
+        self, batch: Batch, phase: Phase, optimizers: tuple[torch.optim.Optimizer, ...]
     ) -> dict[str, float]:
         for_model, for_discriminator = optimizers
         self.discriminator.requires_grad_(False)
-        losses, real, fake, labels = self.generator_losses(batch, edit, classify)
-        _descend(for_model, sum(getattr(self.weights, name, 1) * loss for name, loss in losses.items()))
+        losses, real, fake, labels = self.generator_losses(batch, phase)
+        weights = vars(self.weights) | {"adversarial": self.weights.adversarial * phase.realism}
+        norm = _descend(for_model, torch.stack([weights[name] * loss for name, loss in losses.items()]).sum())
 
         self.discriminator.requires_grad_(True)
         losses["discriminator"], sign = self.discriminator_loss(real, batch.labels, fake, labels)
@@ -152,13 +162,20 @@ class Gan(nn.Module):
         with torch.no_grad():
             for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
                 average.lerp_(current, 1 - AVERAGING)
-        return {name: loss.item() for name, loss in losses.items()} | {"ada": self.ada.probability.item()}
+        return {name: loss.item() for name, loss in losses.items()} | {
+            "gradient": norm,
+            "ada": self.ada.probability.item(),
+        }
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
     optimizer.zero_grad()
     loss.backward()
+    norm = nn.utils.clip_grad_norm_(
+        [p for group in optimizer.param_groups for p in group["params"]], MAX_GRADIENT
+    )
     optimizer.step()
+    return norm.item()
 
 
 def _of(scores: Tensor, labels: Tensor) -> Tensor:

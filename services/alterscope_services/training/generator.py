@@ -9,16 +9,18 @@ from torch import Tensor
 
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import EncoderSpec, GeneratorSpec, Preprocessing
-from alterscope_services.classifier.network import load_plain
+from alterscope_services.classifier.network import Plain
 from alterscope_services.encoder.network import measure_palette
 from alterscope_services.training.augment import AUGMENTATIONS, reorient, restain, to_tensor
 from alterscope_services.training.dataset import Dataset, Example, draw_balanced
 from alterscope_services.training.discriminator import Features
-from alterscope_services.training.gan import Autoencoder, Batch, Gan
+from alterscope_services.training.gan import Autoencoder, Batch, Gan, Phase
 from alterscope_services.training.run import Run
 
-STAGE_ONE = 200  # steps before edits and the classifier come in; at most a tenth of a short run
+STAGE_ONE = 300  # steps before edits and the classifier come in; at most a tenth of a short run
+REALISM = 1500  # steps until the adversarial loss has its full weight; early on it would crowd out the layout
 DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
+RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
 WHOLE_EVERY = 4  # every fourth batch has whole images, as serving will
 
 
@@ -90,21 +92,27 @@ def fit_generator(
 
     torch.manual_seed(recipe.seed)
     examples = batches.draw(16, window, np.random.default_rng(recipe.seed)).images.cpu()
-    gan = Gan(Autoencoder(generator, encoder), Features(recipe.pretrained, examples), load_plain(bundle))
+    gan = Gan(Autoencoder(generator, encoder), Features(recipe.pretrained, examples), Plain(bundle))
     gan = gan.to(device).to(memory_format=torch.channels_last)
+    drawing = [*gan.model.generator.synthesis.parameters(), *gan.model.encoder.parameters()]
+    groups = [{"params": drawing}, {"params": gan.model.generator.mapping.parameters()}]
     optimizers = (
-        torch.optim.Adam(gan.model.parameters(), betas=(0.5, 0.99), fused=True),
+        torch.optim.Adam(groups, betas=(0.5, 0.99), fused=True),
         torch.optim.Adam(gan.discriminator.parameters(), betas=(0.0, 0.99), fused=True),
     )
 
     def step(number: int, rng: np.random.Generator) -> dict[str, float]:
         rate = recipe.learning_rate * min(1, number / 30, 0.05 + (1 - number / steps) / DECAY)
-        optimizers[0].param_groups[0]["lr"], optimizers[1].param_groups[0]["lr"] = rate, 2 * rate
+        for group, share in zip(
+            [*optimizers[0].param_groups, *optimizers[1].param_groups], RATES, strict=True
+        ):
+            group["lr"] = rate * share
         if number % WHOLE_EVERY:
             batch = batches.draw(recipe.batch, window, rng)
         else:
             batch = batches.draw(max(2, recipe.batch // 4), size, rng)
-        return gan.step(batch, number > min(STAGE_ONE, steps / 10), number % 2 == 0, optimizers)
+        phase = Phase(number > min(STAGE_ONE, steps / 10), number % 2 == 0, min(1, 0.1 + number / REALISM))
+        return gan.step(batch, phase, optimizers)
 
     state = {
         "model": gan.model,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import safetensors.numpy
@@ -10,16 +11,17 @@ import torch
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import Preprocessing
+from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
 from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import check_destination, write_bundle
-from alterscope_services.classifier.network import load_plain
+from alterscope_services.classifier.network import Plain
+from alterscope_services.classifier.scoring import require_gradients
 from alterscope_services.training.card import Origin, classifier_card, generator_card
 from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier
-from alterscope_services.training.dataset import at_most, read_dataset
+from alterscope_services.training.dataset import at_most, check_readable, list_examples, read_dataset
 from alterscope_services.training.directions import find_directions
 from alterscope_services.training.generator import Batches, GeneratorRecipe, fit_generator
-from alterscope_services.training.packaging import package_classifier
+from alterscope_services.training.packaging import find_layers, package_classifier
 from alterscope_services.training.prior import PRIOR, fit_prior
 
 CPU = torch.device("cpu")
@@ -48,23 +50,40 @@ class Job:
         return torch.device(self.device)
 
 
-def train_classifier(job: Job, recipe: ClassifierRecipe, classes: list[str] | None) -> Bundle:
+def train_classifier(
+    job: Job,
+    recipe: ClassifierRecipe,
+    classes: list[str] | None,
+    locator: Literal["optic-disc"] | None,
+    external: Path | None,
+) -> Bundle:
     device, arch = job.start(), recipe.arch.split(".")[0]
     if not timm.is_model(arch):
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {recipe.arch!r} isn't a timm architecture")
     data = read_dataset(job.data, classes)
+    others = list_examples(external, data.classes, None) if external else []
+    if external and not others:
+        raise AlterscopeError(
+            Reason.BAD_DATA, f"{external} has no images in folders named {', '.join(data.classes)}"
+        )
+    check_readable(others)
     model = fit_classifier(data, recipe, job.steps, job.work, device)
-    manifest, files = package_classifier(
-        model, arch, Preprocessing(size=recipe.size), data, recipe.augmentation
+    spec, forward = find_layers(
+        model, ClassifierSpec(arch=arch, preprocessing=Preprocessing(size=recipe.size), locator=locator)
     )
+    manifest, files = package_classifier(
+        forward, spec, data.classes, data.train, data.validation, recipe.augmentation
+    )
+    files[spec.file] = dump_weights(model)
     return write_bundle(
-        job.output, manifest, files, lambda b: classifier_card(b, data, job.origin), job.force
+        job.output, manifest, files, lambda b: classifier_card(b, data, job.origin, others), job.force
     )
 
 
 def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bundle:
     """Write a bundle of the given classifier with a new generator, encoder, prior and directions."""
     device, preprocessing = job.start(), classifier.classifier.preprocessing
+    require_gradients(classifier)
     if classifier.size % 16 or classifier.size < 64:
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
@@ -83,9 +102,7 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         "generator.safetensors": dump_weights(model.generator),
         "encoder.safetensors": dump_weights(model.encoder),
         "prior.safetensors": dump_weights(prior),
-        "directions.safetensors": safetensors.numpy.save(
-            find_directions(model, load_plain(classifier), batch)
-        ),
+        "directions.safetensors": safetensors.numpy.save(find_directions(model, Plain(classifier), batch)),
     }
     parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": PRIOR}
     manifest = classifier.manifest.model_copy(update=parts)

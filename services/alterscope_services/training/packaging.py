@@ -1,71 +1,77 @@
-"""All that a classifier's bundle holds beside its weights: layers, domain, background, typical confidence."""
+"""All that a classifier's bundle holds beside its weights: domain, background and typical confidence."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import safetensors.numpy
 import torch
 from sklearn.covariance import LedoitWolf
-from torch import Tensor, nn
+from torch import nn
 
-from alterscope_services.bundles.manifest import ClassifierSpec, Manifest, Preprocessing
-from alterscope_services.bundles.weights import dump_weights
-from alterscope_services.classifier.decision import log_odds
+from alterscope_services.bundles.manifest import ClassifierSpec, Manifest
+from alterscope_services.classifier.decision import class_logits, log_odds
 from alterscope_services.classifier.layers import Layers
 from alterscope_services.classifier.network import Classifier
 from alterscope_services.classifier.scoring import strangeness
 from alterscope_services.training.augment import AUGMENTATIONS, augment, to_tensor
-from alterscope_services.training.dataset import Dataset, Example, at_most
+from alterscope_services.training.dataset import Example, at_most
 
 BACKGROUNDS = 8
 BACKGROUND_MEMBERS = 4  # the fewest images in a mean, so that the bundle holds no patient's image
 DOMAIN_IMAGES = 400
-DOMAIN_MARGIN = 1.15  # beyond the strangest 1% of held-out and augmented images
+FALLBACK_LOG_ODDS = 3.0  # about 95%, for a class that no held-out image is called
+
+# One image's planes [1, 3, H, W] to the network's outputs and its descriptor.
+Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+def find_layers(model: nn.Module, spec: ClassifierSpec) -> tuple[ClassifierSpec, Forward]:
+    layers = Layers(model.eval().requires_grad_(False), spec.preprocessing.size)
+    spec = spec.model_copy(update={"inner_layer": layers.find_inner(), "last_layer": layers.find_last()})
+    network = Classifier(layers, spec.preprocessing, spec.inner_layer, taps=[])
+    return spec, lambda planes: [output.numpy() for output in network(torch.from_numpy(planes))]
 
 
 def package_classifier(
-    model: nn.Module, arch: str, preprocessing: Preprocessing, data: Dataset, augmentation: str
+    forward: Forward,
+    spec: ClassifierSpec,
+    classes: list[str],
+    train: Sequence[Example],
+    held_out: Sequence[Example],
+    augmentation: str,
 ) -> tuple[Manifest, dict[str, bytes]]:
-    layers = Layers(model.eval().requires_grad_(False), preprocessing.size)
-    inner, last = layers.find_inner(), layers.find_last()
-    network = Classifier(layers, preprocessing, inner, taps=[])
-    rng = np.random.default_rng(0)
+    how, rng = spec.preprocessing, np.random.default_rng(0)
+    torch.manual_seed(0)
 
     def measure(examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
         """The logits of the examples, and the descriptors of them and of an augmented copy of each."""
-        images = (to_tensor(example.pixels(preprocessing)) for example in examples)
-        pairs = (
-            [image, augment(image, preprocessing.size, AUGMENTATIONS[augmentation], rng)] for image in images
-        )
-        logits, descriptors = _run(network, pairs)
-        return logits[::2], descriptors
+        results = [
+            forward(view[None].contiguous().numpy())
+            for image in (to_tensor(example.pixels(how)) for example in examples)
+            for view in (image, augment(image, how.size, AUGMENTATIONS[augmentation], rng))
+        ]
+        outputs, descriptors = map(np.concatenate, zip(*results, strict=True))
+        return class_logits(outputs[::2]), descriptors
 
-    torch.manual_seed(0)
-    train, validation = at_most(DOMAIN_IMAGES, data.train), at_most(DOMAIN_IMAGES, data.validation)
-    logits, held_out = measure(validation)
-    labels = np.array([example.label for example in validation])
-    typical = [float(np.median(log_odds(logits[labels == k], k))) for k in range(len(data.classes))]
-    spec = ClassifierSpec(
-        arch=arch, preprocessing=preprocessing, inner_layer=inner, last_layer=last, typical_log_odds=typical
-    )
-    background = summarise(np.stack([example.pixels(preprocessing) for example in train]))
-    return Manifest(classes=data.classes, classifier=spec), {
-        "classifier.safetensors": dump_weights(model),
-        "domain.safetensors": safetensors.numpy.save(fit_domain(measure(train)[1], held_out)),
+    train = at_most(DOMAIN_IMAGES, train)
+    logits, descriptors = measure(at_most(DOMAIN_IMAGES, held_out))
+    leads = [log_odds(logits[logits.argmax(1) == label], label) for label in range(len(classes))]
+    typical = [round(float(np.median(lead)), 3) if len(lead) else FALLBACK_LOG_ODDS for lead in leads]
+    background = summarise(np.stack([example.pixels(how) for example in train]))
+    return Manifest(classes=classes, classifier=spec.model_copy(update={"typical_log_odds": typical})), {
+        "domain.safetensors": safetensors.numpy.save(fit_domain(measure(train)[1], descriptors)),
         "background.safetensors": safetensors.numpy.save({"images": background}),
     }
 
 
 def fit_domain(descriptors: np.ndarray, held_out: np.ndarray) -> dict[str, np.ndarray]:
     """A Gaussian over the training descriptors, scaled so that held-out ones lie within distance 1."""
-    scale = descriptors.std(0) + 0.1 * descriptors.std(0).mean()  # a dead channel must not dominate
-    gaussian = LedoitWolf().fit(descriptors / scale)
-    domain = {
-        "mean": descriptors.mean(0),
-        "whitening": np.linalg.cholesky(gaussian.precision_) / scale[:, None],
-    }
-    domain["whitening"] /= DOMAIN_MARGIN * np.quantile(strangeness(domain, held_out), 0.99)
+    scale = descriptors.std(0) + 0.1 * descriptors.std(0).mean() + 1e-9  # a dead channel must not dominate
+    precision = LedoitWolf().fit(descriptors / scale).precision_ + 1e-9 * np.eye(len(scale))
+    domain = {"mean": descriptors.mean(0), "whitening": np.linalg.cholesky(precision) / scale[:, None]}
+    margin = 1 + 2 / np.sqrt(len(held_out))  # a few images say little about the edge
+    domain["whitening"] /= margin * np.quantile(strangeness(domain, held_out), 0.99) + 1e-9
     return {name: array.astype(np.float32, order="C") for name, array in domain.items()}
 
 
@@ -81,9 +87,3 @@ def _halve(images: np.ndarray) -> list[np.ndarray]:
     thumbnails = images[:, ::8, ::8].reshape(len(images), -1).astype(np.float32)
     component = np.linalg.svd(thumbnails - thumbnails.mean(0), full_matrices=False).U[:, 0]
     return np.array_split(images[component.argsort()], 2)
-
-
-@torch.no_grad()
-def _run(network: nn.Module, batches: Iterable[list[Tensor]]) -> list[np.ndarray]:
-    outputs = [network(torch.stack(batch)) for batch in batches]
-    return [torch.cat(parts).numpy() for parts in zip(*outputs, strict=True)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from alterscope.cli.batch import Batch, find_model, list_inputs, open_client
 from alterscope.cli.output import print_line, progress_bar
 from alterscope.client import connect
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.files import write_atomically
 from alterscope.launch import local
 
 app = typer.Typer(
@@ -25,11 +27,13 @@ ModelName = Annotated[str, typer.Option("--model", help="A served model's name, 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="Save pictures, a record and a report here.")
 ]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="Where to save.")]
 Server = Annotated[
     str | None, typer.Option(help="An orchestrator's host:port. Default: start the services here.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on each line.")]
 Region = Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="The part of each image to look at.")]
+Frame = Annotated[int | None, typer.Option(help="The frame to look at in a file of several, from 0.")]
 Allow = Annotated[bool, typer.Option("--allow-out-of-domain", help="Accept images unlike the training set.")]
 Force = Annotated[bool, typer.Option("--force", help="Redo and replace saved results.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
@@ -42,13 +46,14 @@ def classify(
     model: ModelName,
     output: Output = None,
     region: Region = None,
+    frame: Frame = None,
     allow_out_of_domain: Allow = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Print the model's decision on each image."""
-    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
     client, name = open_client(model, server)
     with client:
         Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force).run(
@@ -70,13 +75,14 @@ def counterfactual(
     alternatives: Annotated[int | None, typer.Option(help="The most alternatives. Default: 3.")] = None,
     seed: Seed = 0,
     region: Region = None,
+    frame: Frame = None,
     allow_out_of_domain: Allow = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Redraw each image until the decision turns."""
-    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
     options.update(
         target=target, strategy=strategy, samples=samples, frames=frames, alternatives=alternatives, seed=seed
     )
@@ -108,19 +114,62 @@ def explain(
     shap_threshold: Annotated[float | None, typer.Option(help="The same for SCIM's SHAP mask.")] = None,
     seed: Seed = 0,
     region: Region = None,
+    frame: Frame = None,
     allow_out_of_domain: Allow = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Show where the model looked in each image."""
-    options, inputs = _options(region, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
     options.update(method=method, target=target, samples=samples, layer=layer, seed=seed)
     options.update(threshold=threshold, shap_threshold=shap_threshold)
     client, name = open_client(model, server)
     with client, progress_bar() as progress:
         batch = Batch(client.explain, find_model(client, name), options, output, method, as_json, force)
         batch.run(inputs, progress=progress)
+
+
+@app.command()
+def generate(
+    model: ModelName,
+    output: Folder,
+    label: Annotated[str | None, typer.Option(help="The class to draw. Default: each.")] = None,
+    count: Annotated[int, typer.Option(min=1, help="Images of each class; their seeds count up.")] = 8,
+    truncation: Annotated[float, typer.Option(help="Below 1, styles move towards their class's mean.")] = 1,
+    mixing: Annotated[bool, typer.Option("--mixing", help="Draw style-mixing grids instead.")] = False,
+    seed: Seed = 0,
+    server: Server = None,
+) -> None:
+    """Draw fresh synthetic images."""
+    client, name = open_client(model, server)
+    with client, progress_bar() as progress:
+        if mixing:
+            grids = client.mix_styles(name, label=label, seed=seed, truncation=truncation, progress=progress)
+            print_line(f"{grids.summary} {grids.save(output)}")
+            return
+        for wanted in [label] if label else find_model(client, name).classes or [""]:
+            for number in range(seed, seed + count):
+                sample = client.generate(name, label=wanted, seed=number, truncation=truncation)
+                path = output / re.sub(r"\W", "_", wanted) / f"synthetic-{number:05}.png"
+                write_atomically(path, sample.png)
+                print_line(f"{path}: {sample.summary}")
+
+
+@app.command()
+def atlas(
+    model: ModelName,
+    output: Folder,
+    samples: Annotated[int | None, typer.Option(help="Latents to draw. Default: 300.")] = None,
+    fixed_noise: Annotated[bool, typer.Option("--fixed-noise", help="Draw all on one layout.")] = False,
+    seed: Seed = 0,
+    server: Server = None,
+) -> None:
+    """Map the generator's latent spaces."""
+    client, name = open_client(model, server)
+    with client, progress_bar() as progress:
+        result = client.atlas(name, samples=samples, fixed_noise=fixed_noise, seed=seed, progress=progress)
+    print_line(f"{result.summary} {result.save(output)}")
 
 
 @app.command()
@@ -151,7 +200,7 @@ def models(
                 print_line(f"{found.name}  {found.hash[:12]}  {found.input_size} px  {classes}  ({uses})")
 
 
-def _options(region: str | None, allow_out_of_domain: bool) -> dict[str, Any]:
+def _options(region: str | None, frame: int | None, allow_out_of_domain: bool) -> dict[str, Any]:
     try:
         box = [int(number) for number in region.replace(",", " ").split()] if region is not None else None
     except ValueError:
@@ -160,4 +209,4 @@ def _options(region: str | None, allow_out_of_domain: bool) -> dict[str, Any]:
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT, f"--region is {region!r}; it must be four integers: X,Y,W,H"
         )
-    return {"region": box, "allow_out_of_domain": allow_out_of_domain}
+    return {"region": box, "frame": frame, "allow_out_of_domain": allow_out_of_domain}

@@ -89,7 +89,7 @@ class SampleLayoutRequest(_message.Message):
     label: _builtins.int
     """The index of the class whose layouts to imitate."""
     seed: _builtins.int
-    """The same seed gives the same layout."""
+    """The same seed gives the same layout. For an imported generator, 0 gives its checkpoint's own maps."""
     freedom: _builtins.float
     """How far the coarse maps may move from those of `start`, from 0 (not at all) to 1 (anywhere)."""
     @_builtins.property

@@ -124,15 +124,18 @@ class Subject(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
     ALLOW_OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The bundle's name."""
     image: _builtins.bytes
     """The bytes of an image file; docs/api.md lists the formats."""
     allow_out_of_domain: _builtins.bool
     """Go on although the image is unlike those that the model was trained on."""
+    frame: _builtins.int
+    """The frame to look at, counted from 0. A file of several frames needs it."""
     @_builtins.property
     def region(self) -> Global___Region:
-        """The part to look at. Default: the whole image."""
+        """The part to look at. Default: what the model's locator finds or, if it has none, the whole image."""
 
     def __init__(
         self,
@@ -141,12 +144,15 @@ class Subject(_message.Message):
         image: _builtins.bytes = ...,
         region: Global___Region | None = ...,
         allow_out_of_domain: _builtins.bool = ...,
+        frame: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["region", b"region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "region", b"region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_out_of_domain", b"allow_out_of_domain", "image", b"image", "model", b"model", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "allow_out_of_domain", b"allow_out_of_domain", "frame", b"frame", "image", b"image", "model", b"model", "region", b"region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
+    _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frame) -> _WhichOneofReturnType__frame | None: ...
 
 Global___Subject: _TypeAlias = Subject  # noqa: Y015
 
@@ -159,8 +165,11 @@ class Provenance(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
     OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
     out_of_domain: _builtins.bool
     """The image is outside the model's domain, and the caller allowed that."""
+    frame: _builtins.int
+    """The frame, if the caller chose one."""
     @_builtins.property
     def model(self) -> _common_pb2.ModelVersion:
         """The bundle."""
@@ -175,12 +184,15 @@ class Provenance(_message.Message):
         model: _common_pb2.ModelVersion | None = ...,
         region: Global___Region | None = ...,
         out_of_domain: _builtins.bool = ...,
+        frame: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "region", b"region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "model", b"model", "region", b"region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "out_of_domain", b"out_of_domain", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "model", b"model", "out_of_domain", b"out_of_domain", "region", b"region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
+    _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frame) -> _WhichOneofReturnType__frame | None: ...
 
 Global___Provenance: _TypeAlias = Provenance  # noqa: Y015
 
@@ -1033,3 +1045,286 @@ class GenerateResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GenerateResponse: _TypeAlias = GenerateResponse  # noqa: Y015
+
+@_typing.final
+class MixStylesRequest(_message.Message):
+    """Request for OrchestratorService.MixStyles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The bundle's name."""
+    @_builtins.property
+    def parameters(self) -> Global___GenerationParameters:
+        """The label is that of the rows; the columns take each class in turn."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        parameters: Global___GenerationParameters | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MixStylesRequest: _TypeAlias = MixStylesRequest  # noqa: Y015
+
+@_typing.final
+class StyleMixing(_message.Message):
+    """Three grids of style mixing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parameters(self) -> Global___GenerationParameters:
+        """The choices that were used."""
+
+    @_builtins.property
+    def provenance(self) -> Global___Provenance:
+        """The bundle; there is no region."""
+
+    @_builtins.property
+    def report(self) -> Global___Report:
+        """Its pictures are the coarse, the middle and the fine grid."""
+
+    def __init__(
+        self,
+        *,
+        parameters: Global___GenerationParameters | None = ...,
+        provenance: Global___Provenance | None = ...,
+        report: Global___Report | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "provenance", b"provenance", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "provenance", b"provenance", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StyleMixing: _TypeAlias = StyleMixing  # noqa: Y015
+
+@_typing.final
+class MixStylesResponse(_message.Message):
+    """Response for OrchestratorService.MixStyles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _common_pb2.Progress:
+        """The work goes on."""
+
+    @_builtins.property
+    def result(self) -> Global___StyleMixing:
+        """The work is done."""
+
+    def __init__(
+        self,
+        *,
+        progress: _common_pb2.Progress | None = ...,
+        result: Global___StyleMixing | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___MixStylesResponse: _TypeAlias = MixStylesResponse  # noqa: Y015
+
+@_typing.final
+class AtlasParameters(_message.Message):
+    """The choices of an atlas. A result holds them with the defaults filled in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    FIXED_NOISE_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    samples: _builtins.int
+    """The number of latents to draw, shared evenly among the classes. Default: 300."""
+    fixed_noise: _builtins.bool
+    """Draw every latent on one layout, so that only the style differs. Default: a fresh one for each."""
+    seed: _builtins.int
+    """The same seed gives the same atlas. Not negative. Default: 0."""
+    def __init__(
+        self,
+        *,
+        samples: _builtins.int | None = ...,
+        fixed_noise: _builtins.bool | None = ...,
+        seed: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fixed_noise", b"_fixed_noise", "_samples", b"_samples", "_seed", b"_seed", "fixed_noise", b"fixed_noise", "samples", b"samples", "seed", b"seed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixed_noise", b"_fixed_noise", "_samples", b"_samples", "_seed", b"_seed", "fixed_noise", b"fixed_noise", "samples", b"samples", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__fixed_noise: _TypeAlias = _typing.Literal["fixed_noise"]  # noqa: Y015
+    _WhichOneofArgType__fixed_noise: _TypeAlias = _typing.Literal["_fixed_noise", b"_fixed_noise"]  # noqa: Y015
+    _WhichOneofReturnType__samples: _TypeAlias = _typing.Literal["samples"]  # noqa: Y015
+    _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fixed_noise) -> _WhichOneofReturnType__fixed_noise | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+
+Global___AtlasParameters: _TypeAlias = AtlasParameters  # noqa: Y015
+
+@_typing.final
+class MapAtlasRequest(_message.Message):
+    """Request for OrchestratorService.MapAtlas."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The bundle's name."""
+    @_builtins.property
+    def parameters(self) -> Global___AtlasParameters:
+        """The choices; any may be left out."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        parameters: Global___AtlasParameters | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MapAtlasRequest: _TypeAlias = MapAtlasRequest  # noqa: Y015
+
+@_typing.final
+class AtlasPoint(_message.Message):
+    """One latent of an atlas."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    PREDICTION_FIELD_NUMBER: _builtins.int
+    W_POSITION_FIELD_NUMBER: _builtins.int
+    Z_POSITION_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """The class that the generator was asked for."""
+    preview: _builtins.bytes
+    """A JPEG file of its synthetic image, for display."""
+    @_builtins.property
+    def prediction(self) -> Global___Prediction:
+        """The classifier's decision on its image."""
+
+    @_builtins.property
+    def w_position(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Its x and y in the UMAP of W."""
+
+    @_builtins.property
+    def z_position(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Its x and y in the UMAP of Z."""
+
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        prediction: Global___Prediction | None = ...,
+        w_position: _abc.Iterable[_builtins.float] | None = ...,
+        z_position: _abc.Iterable[_builtins.float] | None = ...,
+        preview: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["prediction", b"prediction"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "prediction", b"prediction", "preview", b"preview", "w_position", b"w_position", "z_position", b"z_position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AtlasPoint: _TypeAlias = AtlasPoint  # noqa: Y015
+
+@_typing.final
+class Atlas(_message.Message):
+    """A map of the generator's latent spaces."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINTS_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___AtlasPoint]:
+        """The latents."""
+
+    @_builtins.property
+    def parameters(self) -> Global___AtlasParameters:
+        """The choices that were used."""
+
+    @_builtins.property
+    def provenance(self) -> Global___Provenance:
+        """The bundle; there is no region."""
+
+    @_builtins.property
+    def report(self) -> Global___Report:
+        """Its pictures are the two maps, and the images at each class's densest spots."""
+
+    def __init__(
+        self,
+        *,
+        points: _abc.Iterable[Global___AtlasPoint] | None = ...,
+        parameters: Global___AtlasParameters | None = ...,
+        provenance: Global___Provenance | None = ...,
+        report: Global___Report | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "provenance", b"provenance", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "points", b"points", "provenance", b"provenance", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Atlas: _TypeAlias = Atlas  # noqa: Y015
+
+@_typing.final
+class MapAtlasResponse(_message.Message):
+    """Response for OrchestratorService.MapAtlas."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _common_pb2.Progress:
+        """The work goes on."""
+
+    @_builtins.property
+    def result(self) -> Global___Atlas:
+        """The work is done."""
+
+    def __init__(
+        self,
+        *,
+        progress: _common_pb2.Progress | None = ...,
+        result: Global___Atlas | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___MapAtlasResponse: _TypeAlias = MapAtlasResponse  # noqa: Y015

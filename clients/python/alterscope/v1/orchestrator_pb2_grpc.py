@@ -67,6 +67,16 @@ class OrchestratorServiceStub:
                 request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.MixStyles = channel.unary_stream(
+                '/alterscope.v1.OrchestratorService/MixStyles',
+                request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.MixStylesRequest.SerializeToString,
+                response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.MixStylesResponse.FromString,
+                _registered_method=True)
+        self.MapAtlas = channel.unary_stream(
+                '/alterscope.v1.OrchestratorService/MapAtlas',
+                request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasRequest.SerializeToString,
+                response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasResponse.FromString,
+                _registered_method=True)
 
 
 class OrchestratorServiceServicer:
@@ -117,6 +127,20 @@ class OrchestratorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MixStyles(self, request, context):
+        """Draws fresh images that take their coarse, middle or fine styles from others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MapAtlas(self, request, context):
+        """Maps the generator's latent spaces. Streams progress, and then the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OrchestratorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -149,6 +173,16 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.GenerateRequest.FromString,
                     response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.GenerateResponse.SerializeToString,
+            ),
+            'MixStyles': grpc.unary_stream_rpc_method_handler(
+                    servicer.MixStyles,
+                    request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.MixStylesRequest.FromString,
+                    response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.MixStylesResponse.SerializeToString,
+            ),
+            'MapAtlas': grpc.unary_stream_rpc_method_handler(
+                    servicer.MapAtlas,
+                    request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasRequest.FromString,
+                    response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -316,6 +350,60 @@ class OrchestratorService:
             '/alterscope.v1.OrchestratorService/Generate',
             alterscope_dot_v1_dot_orchestrator__pb2.GenerateRequest.SerializeToString,
             alterscope_dot_v1_dot_orchestrator__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MixStyles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/alterscope.v1.OrchestratorService/MixStyles',
+            alterscope_dot_v1_dot_orchestrator__pb2.MixStylesRequest.SerializeToString,
+            alterscope_dot_v1_dot_orchestrator__pb2.MixStylesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MapAtlas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/alterscope.v1.OrchestratorService/MapAtlas',
+            alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasRequest.SerializeToString,
+            alterscope_dot_v1_dot_orchestrator__pb2.MapAtlasResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,10 @@ class OrchestratorServiceStub:
     """Encodes an image and draws it again, unedited."""
     Generate: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GenerateRequest, _orchestrator_pb2.GenerateResponse]
     """Draws a fresh synthetic image."""
+    MixStyles: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.MixStylesRequest, _orchestrator_pb2.MixStylesResponse]
+    """Draws fresh images that take their coarse, middle or fine styles from others."""
+    MapAtlas: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.MapAtlasRequest, _orchestrator_pb2.MapAtlasResponse]
+    """Maps the generator's latent spaces. Streams progress, and then the result."""
 
 @_typing.type_check_only
 class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
@@ -69,6 +73,10 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Encodes an image and draws it again, unedited."""
     Generate: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GenerateRequest, _orchestrator_pb2.GenerateResponse]  # type: ignore[assignment]
     """Draws a fresh synthetic image."""
+    MixStyles: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.MixStylesRequest, _orchestrator_pb2.MixStylesResponse]  # type: ignore[assignment]
+    """Draws fresh images that take their coarse, middle or fine styles from others."""
+    MapAtlas: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.MapAtlasRequest, _orchestrator_pb2.MapAtlasResponse]  # type: ignore[assignment]
+    """Maps the generator's latent spaces. Streams progress, and then the result."""
 
 class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     """The service that users call. A failure carries a google.rpc.ErrorInfo with the domain
@@ -123,5 +131,21 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.GenerateResponse, _abc.Awaitable[_orchestrator_pb2.GenerateResponse]]:
         """Draws a fresh synthetic image."""
+
+    @_abc_1.abstractmethod
+    def MixStyles(
+        self,
+        request: _orchestrator_pb2.MixStylesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.MixStylesResponse], _abc.AsyncIterator[_orchestrator_pb2.MixStylesResponse]]:
+        """Draws fresh images that take their coarse, middle or fine styles from others."""
+
+    @_abc_1.abstractmethod
+    def MapAtlas(
+        self,
+        request: _orchestrator_pb2.MapAtlasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.MapAtlasResponse], _abc.AsyncIterator[_orchestrator_pb2.MapAtlasResponse]]:
+        """Maps the generator's latent spaces. Streams progress, and then the result."""
 
 def add_OrchestratorServiceServicer_to_server(servicer: OrchestratorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,45 @@
+"""What the commands that write bundles share."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from alterscope.cli.output import print_line
+from alterscope.errors import AlterscopeError, Reason
+
+if TYPE_CHECKING:
+    from alterscope_services.bundles.bundle import Bundle
+    from alterscope_services.training.card import Origin
+
+Data = Annotated[Path, typer.Argument(help="A folder of class folders, or one with `train` and `test`.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the bundle if it exists.")]
+About = Annotated[Path | None, typer.Option(help="Markdown on the data and its credit, for the model card.")]
+Locator = Annotated[
+    Literal["optic-disc"] | None, typer.Option(help="How to find the model's subject in a larger image.")
+]
+
+
+def class_names(text: str) -> list[str]:
+    names = [name.strip() for name in text.strip(", ").split(",")]
+    if len(set(names) - {""}) < max(2, len(names)):
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"--classes is {text!r}; name two or more, each once: A,B"
+        )
+    return names
+
+
+def origin(about: Path | None) -> "Origin":
+    from charset_normalizer import from_bytes
+
+    from alterscope_services.training.card import Origin
+
+    command = shlex.join(["alterscope", *(word for word in sys.argv[1:] if word != "--force")])
+    return Origin(command, str(from_bytes(about.read_bytes()).best() or "") if about else "")
+
+
+def announce(bundle: "Bundle") -> None:
+    print_line(f"Wrote {bundle.folder}; its README.md is the model card.")

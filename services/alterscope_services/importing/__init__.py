@@ -1,0 +1,1 @@
+"""Turning models that were trained elsewhere into bundles. Nothing that serves imports this package."""

@@ -1,0 +1,106 @@
+"""The latent atlas: UMAPs of W and Z, each class's density in them, and the pictures at its peaks."""
+
+import io
+import threading
+
+import numpy as np
+
+from alterscope.results import spell_parameters
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope.v1.common_pb2 import Progress
+from alterscope_services.imaging.pictures import preview
+from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.reports import report
+from alterscope_services.orchestrator.subject import predict, with_defaults
+from alterscope_services.serving.rpc import Steps, within
+
+PEAKS = 3  # of each class
+BANDWIDTH = 0.06  # of the density estimate, as a share of the map's extent
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
+
+_UMAP_LOCK = threading.Lock()  # Numba's default thread pool aborts the process if two threads use it
+
+
+def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
+    bundle, parameters = model.bundle, with_defaults(given, samples=300, fixed_noise=False, seed=0)
+    within("samples", parameters.samples, 20, 3000)
+    within("seed", parameters.seed, 0)
+    rng = np.random.default_rng(parameters.seed)
+    z, w, points = rng.standard_normal((parameters.samples, bundle.generator.z_dim)), [], []
+    shared = model.sample_layout(0, parameters.seed) if parameters.fixed_noise else None
+    for index, latent in enumerate(z):
+        yield Progress(stage="Drawing latents", fraction=index / len(z))
+        label = index % max(1, len(bundle.classes))
+        w.append(model.map_latents(latent[None], label))
+        images = model.render(shared or model.sample_layout(label, int(rng.integers(2**62))), w[-1])
+        prediction = predict(bundle, model.logits(images)[0])
+        points.append(
+            pb.AtlasPoint(label=bundle.classes[label], prediction=prediction, preview=preview(images[0]))
+        )
+
+    yield Progress(stage="Running UMAP")
+    positions = {"W": _umap(np.concatenate(w), parameters.seed), "Z": _umap(z, parameters.seed)}
+    for point, in_w, in_z in zip(points, positions["W"], positions["Z"], strict=True):
+        point.w_position.extend(in_w)
+        point.z_position.extend(in_z)
+    called = np.array([bundle.classes.index(point.prediction.label) for point in points])
+    peaks = {space: _peaks(xy, called) for space, xy in positions.items()}
+    files = {
+        f"atlas-{space.lower()}.png": _plot(xy, called, peaks[space], bundle.classes)
+        for space, xy in positions.items()
+    }
+    agreed = np.mean([point.label == point.prediction.label for point in points])
+    summary = f"Of {len(points)} synthetic images, the model calls {agreed:.0%} the class they were drawn as."
+    provenance, spaces = (
+        pb.Provenance(model=bundle.version),
+        {s: [points[i] for i in peaks[s]] for s in peaks},
+    )
+    page = report("atlas", summary, provenance, files, spaces=spaces, parameters=spell_parameters(parameters))
+    return pb.Atlas(points=points, parameters=parameters, provenance=provenance, report=page)
+
+
+def _umap(latents: np.ndarray, seed: int) -> np.ndarray:
+    """Positions [N, 2], scaled to fit the unit square."""
+    from umap import UMAP
+
+    with _UMAP_LOCK:
+        xy = UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(latents)
+    return (xy - xy.min(0)) / np.ptp(xy, axis=0).max()
+
+
+def _density(members: np.ndarray, at: np.ndarray) -> np.ndarray:
+    return np.exp(-np.square(at[..., None, :] - members).sum(-1) / (2 * BANDWIDTH**2)).sum(-1)
+
+
+def _peaks(xy: np.ndarray, called: np.ndarray) -> list[int]:
+    """For each class, its densest points that lie apart from one another."""
+    peaks: list[int] = []
+    for label in np.unique(called):
+        members, own = np.flatnonzero(called == label), list[int]()
+        for index in members[np.argsort(-_density(xy[members], xy[members]))]:
+            if len(own) < PEAKS and all(np.linalg.norm(xy[index] - xy[peak]) > BANDWIDTH for peak in own):
+                own.append(int(index))
+        peaks += own
+    return peaks
+
+
+def _plot(xy: np.ndarray, called: np.ndarray, peaks: list[int], classes: list[str]) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 5.4), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    x, y = np.meshgrid(*(np.linspace(-0.15, end + 0.15, 60) for end in xy.max(0)))
+    for label in np.unique(called):
+        members, colour = xy[called == label], COLOURS[label % len(COLOURS)]
+        axes.contour(
+            x, y, _density(members, np.stack([x, y], -1)), 4, colors=colour, linewidths=0.7, alpha=0.6
+        )
+        axes.scatter(*members.T, s=12, color=colour, label=f"called {classes[label]}".replace("$", r"\$"))
+    for number, index in enumerate(peaks, 1):
+        box = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.9}
+        axes.annotate(str(number), xy[index], ha="center", va="center", bbox=box)
+    axes.set(xticks=[], yticks=[])
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()

@@ -1,0 +1,116 @@
+"""The bundled models on real images, through the SDK."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from skimage import data as samples
+from skimage.metrics import peak_signal_noise_ratio
+from sklearn.metrics import roc_auc_score
+
+from alterscope import AlterscopeError
+from support import fails
+
+
+def split(data, name, label="*"):
+    return sorted(data.glob(f"{name}/test/{label}/*"))
+
+
+def test_colon_accuracy(client, data):
+    assert (
+        np.mean([client.classify(path, "colon").label == path.parent.name for path in split(data, "colon")])
+        >= 0.97
+    )
+
+
+def test_glaucoma_auc_and_crops_are_left_alone(client, data):
+    paths = split(data, "glaucoma")
+    results = [client.classify(path, "glaucoma", allow_out_of_domain=True) for path in paths]
+    truth = [path.parent.name == "glaucoma" for path in paths]
+    assert roc_auc_score(truth, [result.probabilities["glaucoma"] for result in results]) >= 0.98
+    assert np.mean([result.out_of_domain for result in results]) <= 0.02
+    assert all(
+        result.region == (0, 0, *Image.open(path).size) for result, path in zip(results, paths, strict=True)
+    )
+
+
+@pytest.mark.parametrize("label", ["benign", "adenocarcinoma"])
+def test_counterfactuals_turn(client, data, label):
+    results = [
+        client.counterfactual(path, "colon", alternatives=0, frames=2)
+        for path in split(data, "colon", label)[::9]
+    ]
+    assert np.mean([result.found for result in results]) >= 0.9
+
+
+def test_reconstruction(client, data):
+    results = [client.reconstruct(path, "colon") for path in split(data, "colon")[::10]]
+    assert np.mean([peak_signal_noise_ratio(result.original, result.image) for result in results]) >= 31
+    assert all(result.prediction.label == result.original_prediction.label for result in results)
+
+
+def test_scim_gives_a_small_steady_region(client, data):
+    paths = split(data, "glaucoma")[::6]
+    first, second = ([client.explain(path, "glaucoma", seed=seed).mask for path in paths] for seed in (0, 1))
+    assert np.mean([0 < mask.mean() < 0.5 for mask in first]) >= 0.9
+    assert np.mean([(a & b).sum() / (a | b).sum() for a, b in zip(first, second, strict=True)]) >= 0.8
+
+
+def test_images_from_elsewhere_pass_the_domain_check(client, data):
+    tiles = {
+        path: label
+        for name, label in [("NORM", "benign"), ("TUM", "adenocarcinoma")]
+        for path in data.glob(f"nct-crc/{name}/*")
+    }
+    results = [client.classify(path, "colon", allow_out_of_domain=True) for path in tiles]
+    assert np.mean([not result.out_of_domain for result in results]) >= 0.9
+    assert (
+        np.mean([result.label == label for result, label in zip(results, tiles.values(), strict=True)]) >= 0.9
+    )
+    eyes = [
+        client.classify(path, "glaucoma", allow_out_of_domain=True)
+        for path in data.glob("fundus-whole/*.jpg")
+    ]
+    assert np.mean([not result.out_of_domain for result in eyes]) >= 0.9
+
+
+WRONG = {
+    "white": np.full((224, 224, 3), 255, np.uint8),
+    "black": np.zeros((224, 224, 3), np.uint8),
+    "pink": np.full((224, 224, 3), (230, 160, 200), np.uint8),
+    "orange": np.full((224, 224, 3), (220, 110, 40), np.uint8),
+    "noise": np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8),
+    "astronaut": samples.astronaut(),
+    "coffee": samples.coffee(),
+    "cat": samples.chelsea(),
+    "phantom": Image.fromarray((samples.shepp_logan_phantom() * 255).astype(np.uint8)),
+    "text": Image.fromarray(samples.page()),
+}
+
+
+@pytest.mark.parametrize("model", ["colon", "glaucoma"])
+@pytest.mark.parametrize("name", WRONG)
+def test_the_wrong_kind_of_image_gets_no_diagnosis(client, model, name):
+    with pytest.raises(AlterscopeError, match=r"unlike those|no optic disc") as caught:
+        client.classify(WRONG[name], model)
+    assert caught.value.reason in ("OUT_OF_DOMAIN", "NOT_LOCATED")
+
+
+def test_each_model_refuses_the_others_images_unless_told(client, tile):
+    for call in (client.classify, client.explain, client.counterfactual, client.reconstruct):
+        with fails("OUT_OF_DOMAIN", "unlike those that model 'colon'"):
+            call(samples.retina(), "colon")
+    with fails("OUT_OF_DOMAIN", "unlike those that model 'glaucoma'"):
+        client.classify(tile, "glaucoma")
+    allowed = client.classify(tile, "glaucoma", allow_out_of_domain=True)
+    assert allowed.out_of_domain
+    assert "outside the model's domain" in allowed.summary
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda eye: eye.point(lambda v: v // 16), lambda eye: eye.filter(ImageFilter.GaussianBlur(16))],
+    ids=["dark", "blurred"],
+)
+def test_a_photograph_that_cannot_be_graded_is_refused(client, spoil):
+    with pytest.raises(AlterscopeError, match=r"unlike those|no optic disc"):
+        client.classify(spoil(Image.fromarray(samples.retina())), "glaucoma")
