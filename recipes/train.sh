@@ -18,4 +18,4 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
   --classes benign,adenocarcinoma --augmentation histology --window 160 --steps 500 \
   --external other-labs --about recipes/colon.md
 [ -e colon ] || alterscope train generator data/colon -o colon --classifier colon-classifier \
-  --augmentation histology --steps 7000
+  --augmentation histology --steps 6500

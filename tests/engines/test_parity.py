@@ -47,7 +47,9 @@ def test_every_rewritten_backward_operator_agrees_with_autograd():
         nn.AvgPool2d(2),
         nn.Conv2d(12, 4, 3, stride=2),
         nn.ConvTranspose2d(4, 4, 3, stride=2),
-        nn.AvgPool2d(3, 2, 1, count_include_pad=False),
+        nn.Hardswish(),
+        nn.GroupNorm(2, 4),
+        nn.GELU(),
         nn.SiLU(),
         nn.Flatten(),
         nn.LazyLinear(2),
@@ -61,6 +63,18 @@ def test_every_rewritten_backward_operator_agrees_with_autograd():
     )
     wanted = gradient(x, weights).numpy()
     np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def build_unexportable(bundle):
+    return Gradient(nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())), [(1, 4, 4), (4,)]
+
+
+def test_a_network_that_cannot_be_exported_runs_on_pytorch(monkeypatch, caplog):
+    monkeypatch.setattr(Network, "build", build_unexportable)
+    engine = Engines(Settings(engine="onnx"))[Network(Catalog().named("colon"), "odd")]
+    (gradient,) = engine(np.zeros((1, 1, 4, 4), np.float32), np.float32([[4, 0, 0, 0]]))
+    assert np.array_equal(gradient[0, 0], np.kron([[1, 0], [0, 0]], np.ones((2, 2))))
+    assert "runs on PyTorch" in caplog.text
 
 
 def test_with_its_exports_cached_a_server_needs_no_torch(client, tile):

@@ -73,6 +73,15 @@ def test_gradients_equal_captums(explain, model):
     np.testing.assert_allclose(explain("gradients"), wanted, atol=1e-4 * wanted.max().item())
 
 
+def test_gradients_explain_the_predicted_class_by_default(client):
+    for kind in ("dots", "stripes"):
+        default, named = (
+            client.explain(texture(kind), "tiny", method="gradients", target=t) for t in (None, kind)
+        )
+        assert default.record == named.record
+        assert np.array_equal(default.values, named.values)
+
+
 def test_smoothgrad_agrees_with_captums(explain, model):
     torch.manual_seed(0)
     x = normalised([IMAGE]).requires_grad_()
@@ -148,8 +157,11 @@ def test_a_saturated_softmax_still_gives_a_map(odd_heads, explain):
 
 
 def test_one_logit_is_plus_for_the_second_class_and_minus_for_the_first(odd_heads, explain, model):
-    second, first = (odd_heads("single", "shap", target) for target in ("stripes", "dots"))
-    np.testing.assert_allclose(second.values, explain("shap"), atol=0.01 * second.values.max())
+    second, first = (odd_heads("single", "lime", target) for target in ("stripes", "dots"))
+    np.testing.assert_allclose(second.values, explain("lime"), atol=1e-4)
+    np.testing.assert_allclose(odd_heads("single", "cam", "stripes").values, explain("cam"), atol=1e-4)
+    for_first, for_second = (odd_heads("single", "shap", target).values for target in ("dots", "stripes"))
+    assert np.array_equal(for_first, -for_second)
     np.testing.assert_allclose(first.values, -second.values, atol=1e-7)
     logit = model(normalised([IMAGE]))[0, 1] - model.fc.bias[1]
     assert second.prediction.probabilities["stripes"] == pytest.approx(logit.sigmoid().item(), abs=1e-5)

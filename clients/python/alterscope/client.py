@@ -11,7 +11,6 @@ from typing import Any, Self, TypeVar
 
 import grpc
 import numpy as np
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from PIL import Image, ImageOps
 
 from alterscope.errors import AlterscopeError, Reason
@@ -311,7 +310,7 @@ def _message(kind: Callable[..., Request], **fields: object) -> Request:
     return kind(**fields)
 
 
-def _enum(enum: EnumTypeWrapper, name: str) -> int:
+def _enum(enum: Any, name: str) -> int:
     values = {key.split("_", 1)[1].lower(): value for key, value in enum.items() if value}
     if name not in values:
         raise AlterscopeError(

@@ -74,7 +74,7 @@ def load_model(bundle: Bundle) -> nn.Module:
     return load_weights(create_model(bundle.classifier, len(bundle.classes)), bundle, "classifier")
 
 
-def build_classifier(bundle: Bundle, *taps: str) -> tuple[nn.Module, list[tuple[int, ...]]]:
+def build_classifier(bundle: Bundle, *taps: str) -> tuple[Classifier, list[tuple[int, ...]]]:
     spec = bundle.classifier
     layers = Layers(load_model(bundle), bundle.size)
     return Classifier(layers, spec.preprocessing, spec.inner_layer, list(taps)), [

@@ -9,6 +9,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import class_logits
+from alterscope_services.classifier.domain import describe, strangeness
 from alterscope_services.engines.engine import Engines, Network
 from alterscope_services.imaging.fit import to_planes
 
@@ -34,13 +35,23 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
     network = Network(
         bundle, "classifier.network:build_classifier", taps, stored=spec.file if not taps else ""
     )
-    outputs, descriptors, *features = engines[network](to_planes(images))
-    logits = class_logits(outputs)
-    if not np.isfinite(logits).all():
+    planes = to_planes(images)
+    outputs, texture, *features = engines[network](planes)
+    return assess(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))
+
+
+def assess(
+    bundle: Bundle,
+    planes: np.ndarray,
+    outputs: np.ndarray,
+    texture: np.ndarray,
+    features: dict[str, np.ndarray],
+) -> Pass:
+    if not np.isfinite(outputs).all():
         raise AlterscopeError(
             Reason.DAMAGED_BUNDLE, f"model {bundle.name!r} gives logits that aren't numbers"
         )
-    return Pass(logits, strangeness(_domain(bundle), descriptors), dict(zip(taps, features, strict=True)))
+    return Pass(class_logits(outputs), strangeness(_domain(bundle), describe(planes, texture)), features)
 
 
 def require_gradients(bundle: Bundle) -> None:
@@ -50,11 +61,6 @@ def require_gradients(bundle: Bundle) -> None:
             f"this needs gradients, and model {bundle.name!r} is an ONNX file, which only runs forward; "
             "lime and counterfactuals work on it",
         )
-
-
-def strangeness(domain: dict[str, np.ndarray], descriptors: np.ndarray) -> np.ndarray:
-    """The Mahalanobis distance from the training images, scaled so that 1 is the edge of the domain."""
-    return np.linalg.norm(np.einsum("nc,cd->nd", descriptors - domain["mean"], domain["whitening"]), axis=1)
 
 
 @functools.cache

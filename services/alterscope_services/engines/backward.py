@@ -2,14 +2,15 @@
 
 The gradient of a convolutional network with respect to its input is itself a convolutional network. Each
 rule below states one backward operator in terms that ONNX Runtime keeps in its fast blocked layout.
-Operators with no rule here go through PyTorch's own decompositions in the exporter.
+Operators with no rule here go through PyTorch's own decompositions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -23,11 +24,13 @@ class Differentiating(nn.Module):
 
 def flatten_autograd(module: Differentiating, inputs: Sequence[Tensor]) -> fx.GraphModule:
     """Trace the module into one that computes the same without autograd."""
-    rules = {
+    rules: dict[Any, Callable[..., Any]] = {
+        **{op: rule for op, rule in core_aten_decompositions().items() if "backward" in str(op)},
         aten.convolution_backward.default: _convolution,
         aten.native_batch_norm_backward.default: _batch_norm,
         aten.max_pool2d_with_indices_backward.default: _max_pool,
         aten.avg_pool2d_backward.default: _average_pool,
+        aten._adaptive_avg_pool2d_backward.default: _adaptive_pool,
         aten.threshold_backward.default: _relu,
     }
     with sdpa_kernel(SDPBackend.MATH):
@@ -89,3 +92,7 @@ def _average_pool(
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose
     return NotImplemented
+
+
+def _adaptive_pool(gradient: Tensor, x: Tensor) -> Any:
+    return gradient.clone() if gradient.shape == x.shape else NotImplemented

@@ -1,5 +1,6 @@
 """Engines: the one way to run a network."""
 
+import logging
 import pkgutil
 import threading
 from collections.abc import Callable
@@ -19,6 +20,10 @@ Engine = Callable[..., list[np.ndarray]]
 
 # Tracing a network patches torch for the whole process, so nothing else may use torch meanwhile.
 TORCH_LOCK = threading.RLock()
+
+
+class ExportError(Exception):
+    """The network can't be stated in ONNX."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +56,17 @@ class Engines:
         return self._engines[network]
 
     def _make(self, network: Network) -> Engine:
-        if self._settings.engine == "torch" and not network.stored:
-            from alterscope_services.engines.pytorch import TorchEngine
+        if self._settings.engine == "onnx" or network.stored:
+            from alterscope_services.engines.onnx_runtime import OnnxEngine
 
-            return TorchEngine(network, self._settings)
-        from alterscope_services.engines.onnx_runtime import OnnxEngine
+            try:
+                return OnnxEngine(network, self._settings)
+            except ExportError:
+                logging.getLogger("alterscope").warning(
+                    "%s of %r has an operator that ONNX lacks, so it runs on PyTorch",
+                    network.builder,
+                    network.bundle.name,
+                )
+        from alterscope_services.engines.pytorch import TorchEngine
 
-        return OnnxEngine(network, self._settings)
+        return TorchEngine(network, self._settings)

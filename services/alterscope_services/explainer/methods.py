@@ -33,9 +33,12 @@ def cam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarra
 
 
 def gradients(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
-    """Saliency (Simonyan et al., 2014): the largest absolute gradient of each pixel's three colours."""
+    """Saliency (Simonyan et al., 2014): the largest absolute gradient of each pixel's three colours.
+
+    Its probe comes from `run_with_gradient`, so the features are that gradient already.
+    """
     yield Progress(stage="Taking the gradient")
-    return np.abs(probe.gradient(probe.features)).max(0)
+    return np.abs(probe.features).max(0)
 
 
 def smoothgrad(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:

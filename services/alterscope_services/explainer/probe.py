@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.scoring import run_classifier
+from alterscope_services.classifier.scoring import PIXELS, Pass, assess, run_classifier
 from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.imaging.fit import to_planes
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,26 @@ class Probe:
 
     def gradient(self, features: np.ndarray) -> np.ndarray:
         """The gradient of the target's logit at the layer, where the layer's output is `features`."""
-        classes = (
-            np.array([[-1], [1]]) if self.bundle.classifier.one_logit else np.eye(len(self.bundle.classes))
-        )
         engine = self.engines[Network(self.bundle, "explainer.network:build_gradient", (self.layer,))]
-        return engine(features[None], classes[[self.target]].astype(np.float32))[0][0]
+        return engine(features[None], _weights(self.bundle, self.target))[0][0]
 
     @property
     def background(self) -> np.ndarray:
         """The layer's output for each of the bundle's background images."""
         return _background(self.engines, self.bundle, self.layer)
+
+
+def run_with_gradient(engines: Engines, bundle: Bundle, image: np.ndarray, target: int | None) -> Pass:
+    """As `run_classifier`, but the features at the pixels are the gradient there. This spares a pass."""
+    planes, engine = to_planes(image[None]), engines[Network(bundle, "explainer.network:build_saliency")]
+    outputs, texture, gradient = engine(planes, _weights(bundle, target or 0) * (target is not None))
+    return assess(bundle, planes, outputs, texture, {PIXELS: gradient})
+
+
+def _weights(bundle: Bundle, target: int) -> np.ndarray:
+    """The weights [1, outputs] that make the network's outputs into the target's logit."""
+    table = np.array([[-1], [1]]) if bundle.classifier.one_logit else np.eye(len(bundle.classes))
+    return table[[target]].astype(np.float32)
 
 
 @functools.lru_cache(maxsize=16)

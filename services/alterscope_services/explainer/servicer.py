@@ -13,7 +13,7 @@ from alterscope_services.classifier.decision import is_out_of_domain
 from alterscope_services.classifier.scoring import PIXELS, require_gradients, run_classifier
 from alterscope_services.engines.service import NetworkService
 from alterscope_services.explainer import methods
-from alterscope_services.explainer.probe import Probe
+from alterscope_services.explainer.probe import Probe, run_with_gradient
 from alterscope_services.serving.rpc import Context, Steps, checked, rpc, stream, within
 
 MAX_SAMPLES = 10_000
@@ -55,10 +55,14 @@ class ExplainerService(NetworkService):
             layer, layer
         )
 
-        forward = run_classifier(self.engines, bundle, image[None], layer)
+        asked = request.target if request.HasField("target") else None
+        if method.compute is methods.gradients:
+            forward = run_with_gradient(self.engines, bundle, image, asked)
+        else:
+            forward = run_classifier(self.engines, bundle, image[None], layer)
         (scores,) = forward.scores()
         is_out_of_domain(bundle, scores, request.allow_out_of_domain)
-        target = request.target if request.HasField("target") else int(forward.logits.argmax())
+        target = int(forward.logits.argmax()) if asked is None else asked
         features = forward.features.get(layer, image[None])  # an ONNX file shows none, and LIME needs none
         probe = Probe(self.engines, bundle, image, target, layer, features[0])
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))

@@ -38,8 +38,8 @@ def fit(image: Image.Image, how: Preprocessing, region: Region | None = None) ->
     left, top, scale = round((columns - how.size) / 2), round((rows - how.size) / 2), min(image.size) / short
     across, down = width / columns, height / rows
     box = (left * across, top * down, (left + how.size) * across, (top + how.size) * down)
-    side = max(1, int(how.size * scale))
-    seen = Region(x + int(box[0]), y + int(box[1]), side, side)
+    side = max(1, round(how.size * scale))
+    seen = Region(x + min(round(box[0]), width - side), y + min(round(box[1]), height - side), side, side)
     return View(np.asarray(image.resize((how.size, how.size), resampling, box)), seen)
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import timm
@@ -48,6 +49,7 @@ def read_classifier(path: Path, spec: ClassifierSpec, classes: int) -> tuple[nn.
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:
+    state: Any
     try:
         if path.suffix == ".safetensors":
             state = safetensors.torch.load_file(path)

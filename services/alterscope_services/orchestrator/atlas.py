@@ -95,7 +95,13 @@ def _plot(xy: np.ndarray, called: np.ndarray, peaks: list[int], classes: list[st
         axes.contour(
             x, y, _density(members, np.stack([x, y], -1)), 4, colors=colour, linewidths=0.7, alpha=0.6
         )
-        axes.scatter(*members.T, s=12, color=colour, label=f"called {classes[label]}".replace("$", r"\$"))
+        axes.scatter(
+            members[:, 0],
+            members[:, 1],
+            s=12,
+            color=colour,
+            label=f"called {classes[label]}".replace("$", r"\$"),
+        )
     for number, index in enumerate(peaks, 1):
         box = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.9}
         axes.annotate(str(number), xy[index], ha="center", va="center", bbox=box)

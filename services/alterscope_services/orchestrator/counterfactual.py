@@ -11,6 +11,7 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
 from alterscope_services.imaging.pictures import colourise, png
 from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.search.compositor import distance
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.orchestrator.search.minimal import minimal
 from alterscope_services.orchestrator.search.strategies import eigenfind, sample
@@ -20,10 +21,11 @@ from alterscope_services.serving.rpc import Steps, within
 
 # Each strategy's search, and its default number of samples.
 STRATEGIES = {
-    pb.STRATEGY_MINIMAL: (minimal, 6),
+    pb.STRATEGY_MINIMAL: (minimal, 8),
     pb.STRATEGY_SAMPLE: (sample, 50),
     pb.STRATEGY_EIGENFIND: (eigenfind, 8),
 }
+NEAR_COPY = 0.3  # two edits that differ by less than this share of the edit itself
 FULL_CHANGE = 0.5  # is the brightest colour of the difference picture
 
 
@@ -57,7 +59,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         original_prediction=frames[0].prediction,
         trajectory=frames,
         turning_point=trajectory.turning_point,
-        alternatives=map(frame, [other for other in others if other.lead > 0][: parameters.alternatives]),
+        alternatives=map(frame, _distinct(editor.original, best, others, parameters.alternatives)),
         change=pack(change),
         parameters=parameters,
         provenance=provenance,
@@ -87,6 +89,19 @@ def _choose_target(bundle: Bundle, logits: np.ndarray, name: str) -> int:
             Reason.INVALID_ARGUMENT, f"the model already calls this image {name}; choose another target"
         )
     return target
+
+
+def _distinct(original: np.ndarray, best: Attempt, others: list[Attempt], count: int) -> list[Attempt]:
+    """The first few other attempts that turn the decision, and are no near-copy of one already chosen."""
+    chosen, least = [best], NEAR_COPY * distance(best.image, original)
+    for other in others:
+        if (
+            len(chosen) <= count
+            and other.lead > 0
+            and all(distance(other.image, c.image) > least for c in chosen)
+        ):
+            chosen.append(other)
+    return chosen[1:]
 
 
 def _report(result: pb.Counterfactual, change: np.ndarray, trajectory: Trajectory, target: int) -> pb.Report:

@@ -21,6 +21,10 @@ from alterscope_services.orchestrator.backends import Model
 
 Parameters = TypeVar("Parameters", bound=Message)
 
+# Both are strangenesses, of which 1 is the edge of the domain and about 0.45 is usual.
+PLAINLY_A_CROP = 0.6
+CLEARLY_BETTER = 0.1
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -57,24 +61,20 @@ class Subject:
 def _locate_disc(source: Image.Image, model: Model) -> Region | None:
     """The crop round the optic disc, or None for an image that is to be taken whole."""
 
-    def is_familiar(region: Region | None) -> bool:
-        return (
-            model.score(fit(source, model.bundle.classifier.preprocessing, region).pixels[None])[
-                0
-            ].strangeness
-            <= 1
-        )
+    def strangeness(region: Region | None) -> float:
+        view = fit(source, model.bundle.classifier.preprocessing, region)
+        return model.score(view.pixels[None])[0].strangeness
 
-    framed = has_aperture(source)
-    if not framed and is_familiar(None):  # already a crop
-        return None
-    disc = find_disc(source)
-    if framed and disc is None:
+    if has_aperture(source):
+        if disc := find_disc(source):
+            return disc.crop(source)
         raise AlterscopeError(
-            Reason.NOT_LOCATED, "no optic disc was found in the image; if it shows one, give its region"
+            Reason.NOT_LOCATED, "no optic disc was found; if the image shows one, give its region"
         )
-    # With no aperture it may be no fundus at all, and then the domain check has the last word.
-    return disc.crop(source) if disc and (framed or is_familiar(disc.crop(source))) else None
+    # This is a crop already, a rectangle cut from a photograph, or no fundus: the domain tells which.
+    if (whole := strangeness(None)) <= PLAINLY_A_CROP or not (disc := find_disc(source)):
+        return None
+    return disc.crop(source) if strangeness(disc.crop(source)) < min(1, whole - CLEARLY_BETTER) else None
 
 
 def predict(bundle: Bundle, logits: Sequence[float] | np.ndarray) -> pb.Prediction:

@@ -65,8 +65,8 @@ def stream(steps: Steps[Any], response: Callable[..., Message]) -> Iterator[Mess
 
 def finish(steps: Steps[Result]) -> Result:
     """Run the work to its end, with nobody watching."""
-    *_, last = stream(steps, dict)
-    return last["result"]
+    *_, last = stream(steps, lambda progress=None, result=None: result)
+    return cast(Result, last)
 
 
 def checked(tensor: Tensor, name: str, dtype: type[np.generic], *shape: int | None) -> np.ndarray:

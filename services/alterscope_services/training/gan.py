@@ -25,6 +25,7 @@ from alterscope_services.training.discriminator import Discriminator, Features
 
 MAX_GRADIENT = 15  # about the usual norm; unclipped, one spike can wreck the generator
 AVERAGING = 0.993  # the shipped weights are a moving average over about 150 steps
+VARIETY = 0.06  # how far apart two styles must draw one edit, in 4 x 4 block means
 LAYOUT_NOISE = 0.2  # added to the coarse maps, which have unit power, to limit what they can carry
 
 
@@ -37,6 +38,7 @@ class LossWeights:
     classifier: float = 0.1
     colour: float = 3
     latent: float = 0.3
+    variety: float = 3
     power: float = 1
 
 
@@ -44,6 +46,7 @@ class LossWeights:
 class Phase:
     edit: bool
     classify: bool
+    vary: bool
     realism: float  # the share of the adversarial weight that applies
 
 
@@ -124,6 +127,13 @@ class Gan(nn.Module):
             jittered = self.ada.draw(len(edits), images.shape[-1], probability=1)(edits)
             recovered = self.model.encoder(jittered + 0.03 * torch.randn_like(jittered))[0]
             losses["latent"] = F.mse_loss(recovered, styles[sketches:])
+            if phase.vary:
+                # Mode seeking (Mao et al., 2019). Left alone, the generator learns to ignore z.
+                twin = self.model.draw(
+                    torch.randn_like(z[-1:]), labels[-1:], palette[-1:], [m[-1:] for m in loose]
+                )
+                apart = F.avg_pool2d(twin - edits[-1:], 4)
+                losses["variety"] = (VARIETY - (apart - apart.mean((2, 3), keepdim=True)).abs().mean()).relu()
             if phase.classify:
                 losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:])
         return losses, real, [level.detach() for level in fake], labels

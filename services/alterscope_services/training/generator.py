@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +16,11 @@ from alterscope_services.training.augment import AUGMENTATIONS, reorient, restai
 from alterscope_services.training.dataset import Dataset, Example, draw_balanced
 from alterscope_services.training.discriminator import Features
 from alterscope_services.training.gan import Autoencoder, Batch, Gan, Phase
-from alterscope_services.training.run import Run
+from alterscope_services.training.run import Run, Stateful
 
 STAGE_ONE = 300  # steps before edits and the classifier come in; at most a tenth of a short run
 REALISM = 1500  # steps until the adversarial loss has its full weight; early on it would crowd out the layout
+VARIETY_AFTER = 2336  # steps before z is made to matter; by then edits can build glands
 DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
 RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
 WHOLE_EVERY = 4  # every fourth batch has whole images, as serving will
@@ -95,7 +97,7 @@ def fit_generator(
     gan = Gan(Autoencoder(generator, encoder), Features(recipe.pretrained, examples), Plain(bundle))
     gan = gan.to(device).to(memory_format=torch.channels_last)
     drawing = [*gan.model.generator.synthesis.parameters(), *gan.model.encoder.parameters()]
-    groups = [{"params": drawing}, {"params": gan.model.generator.mapping.parameters()}]
+    groups: list[dict[str, Any]] = [{"params": drawing}, {"params": gan.model.generator.mapping.parameters()}]
     optimizers = (
         torch.optim.Adam(groups, betas=(0.5, 0.99), fused=True),
         torch.optim.Adam(gan.discriminator.parameters(), betas=(0.0, 0.99), fused=True),
@@ -111,10 +113,15 @@ def fit_generator(
             batch = batches.draw(recipe.batch, window, rng)
         else:
             batch = batches.draw(max(2, recipe.batch // 4), size, rng)
-        phase = Phase(number > min(STAGE_ONE, steps / 10), number % 2 == 0, min(1, 0.1 + number / REALISM))
+        phase = Phase(
+            edit=number > min(STAGE_ONE, steps / 10),
+            classify=number % 2 == 0,
+            vary=number > VARIETY_AFTER and number % WHOLE_EVERY > 0,
+            realism=min(1, 0.1 + number / REALISM),
+        )
         return gan.step(batch, phase, optimizers)
 
-    state = {
+    state: dict[str, Stateful] = {
         "model": gan.model,
         "average": gan.average,
         "discriminator": gan.discriminator,

@@ -11,9 +11,9 @@ from torch import nn
 
 from alterscope_services.bundles.manifest import ClassifierSpec, Manifest
 from alterscope_services.classifier.decision import class_logits, log_odds
+from alterscope_services.classifier.domain import describe, strangeness
 from alterscope_services.classifier.layers import Layers
 from alterscope_services.classifier.network import Classifier
-from alterscope_services.classifier.scoring import strangeness
 from alterscope_services.training.augment import AUGMENTATIONS, augment, to_tensor
 from alterscope_services.training.dataset import Example, at_most
 
@@ -44,15 +44,17 @@ def package_classifier(
     how, rng = spec.preprocessing, np.random.default_rng(0)
     torch.manual_seed(0)
 
-    def measure(examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
+    def measure(examples: Sequence[Example]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The logits of the examples, and the descriptors of them and of an augmented copy of each."""
-        results = [
-            forward(view[None].contiguous().numpy())
-            for image in (to_tensor(example.pixels(how)) for example in examples)
-            for view in (image, augment(image, how.size, AUGMENTATIONS[augmentation], rng))
-        ]
-        outputs, descriptors = map(np.concatenate, zip(*results, strict=True))
-        return class_logits(outputs[::2]), descriptors
+        outputs, described = [], []
+        for image in (to_tensor(example.pixels(how)) for example in examples):
+            for view in (image, augment(image, how.size, AUGMENTATIONS[augmentation], rng)):
+                planes = view[None].contiguous().numpy()
+                output, texture = forward(planes)
+                outputs.append(output)
+                described.append(describe(planes, texture))
+        descriptors = {name: np.concatenate([item[name] for item in described]) for name in described[0]}
+        return class_logits(np.concatenate(outputs[::2])), descriptors
 
     train = at_most(DOMAIN_IMAGES, train)
     logits, descriptors = measure(at_most(DOMAIN_IMAGES, held_out))
@@ -65,13 +67,17 @@ def package_classifier(
     }
 
 
-def fit_domain(descriptors: np.ndarray, held_out: np.ndarray) -> dict[str, np.ndarray]:
-    """A Gaussian over the training descriptors, scaled so that held-out ones lie within distance 1."""
-    scale = descriptors.std(0) + 0.1 * descriptors.std(0).mean() + 1e-9  # a dead channel must not dominate
-    precision = LedoitWolf().fit(descriptors / scale).precision_ + 1e-9 * np.eye(len(scale))
-    domain = {"mean": descriptors.mean(0), "whitening": np.linalg.cholesky(precision) / scale[:, None]}
-    margin = 1 + 2 / np.sqrt(len(held_out))  # a few images say little about the edge
-    domain["whitening"] /= margin * np.quantile(strangeness(domain, held_out), 0.99) + 1e-9
+def fit_domain(train: dict[str, np.ndarray], held_out: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A Gaussian over each descriptor, scaled so that held-out images lie within distance 1."""
+    domain = {}
+    for name, values in train.items():
+        scale = values.std(0) + 0.1 * values.std(0).mean() + 1e-9  # a dead channel must not dominate
+        precision = LedoitWolf().fit(values.astype(np.float64) / scale).precision_ + 1e-9 * np.eye(len(scale))
+        domain[f"{name}.mean"] = values.mean(0)
+        domain[f"{name}.whitening"] = np.linalg.cholesky(precision) / scale[:, None]
+        distances = strangeness(domain, {name: held_out[name]})
+        margin = 1 + 2 / np.sqrt(len(distances))  # a few images say little about the edge
+        domain[f"{name}.whitening"] /= margin * np.quantile(distances, 0.99) + 1e-9
     return {name: array.astype(np.float32, order="C") for name, array in domain.items()}
 
 

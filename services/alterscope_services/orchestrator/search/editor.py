@@ -1,6 +1,6 @@
 """Drawing edits of one image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from alterscope.v1.common_pb2 import Layout
 from alterscope.wire import pack, unpack
 from alterscope_services.classifier.decision import log_odds
 from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.search.compositor import Compositor
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Edit:
 
     w: np.ndarray
     layout: Layout
+    grain: float = 0  # how much of the original's finest texture stays in the redrawn part, 0..1
     mask: np.ndarray | None = None  # float [H, W] in 0..1; None is everywhere
 
 
@@ -32,6 +34,7 @@ class Editor:
 
     def __init__(self, model: Model, original: np.ndarray, source: int, target: int) -> None:
         self.model, self.original, self.source, self.target = model, original, source, target
+        self.compositor = Compositor(original)
         self.z, self.layout = model.encode(original)
         (self.w,) = model.map_latents(self.z[None], source)
         (self.reconstruction,) = model.render(self.layout, self.w[None])
@@ -48,20 +51,22 @@ class Editor:
         layout = self.loosen(0, rng)
         return [Edit(w, layout) for w in self.random_styles(count, rng)]
 
-    def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
-        """The image at a position on the straight path from the original (0) to the edit (1)."""
+    def render(self, edit: Edit, position: float = 1) -> np.ndarray:
+        """The generator's picture at a position on the line from the original (0) to the edit (1)."""
         pairs = zip(map(unpack, self.layout.maps), map(unpack, edit.layout.maps), strict=True)
         maps = [pack((1 - position) * own + position * new) for own, new in pairs]
         w = (1 - position) * self.w + position * edit.w
         (drawn,) = self.model.render(Layout(palette=self.layout.palette, maps=maps), w[None])
         # What the reconstruction misses is added back and fades out, so the path starts at the original.
-        missed = self.original.astype(np.float32) - self.reconstruction
-        return self.paste(drawn + (1 - position) * missed, edit.mask)
+        missed = np.subtract(self.original, self.reconstruction, dtype=np.float32)
+        return self.compositor.restain(drawn + (1 - position) * missed)
 
-    def paste(self, drawn: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        if mask is not None:
-            drawn = self.original + mask[:, :, None] * (drawn.astype(np.float32) - self.original)
-        return np.rint(drawn).clip(0, 255).astype(np.uint8)
+    def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
+        """The finished picture at that position, with what the edit keeps of the original."""
+        drawn = self.render(edit, position)
+        if edit.grain:
+            drawn = drawn + position * edit.grain * self.compositor.grain(drawn)
+        return self.compositor.paste(drawn, edit.mask)
 
     def judge(self, edit: Edit, image: np.ndarray) -> Attempt:
         (logits,) = self.model.logits(image[None])
@@ -69,7 +74,3 @@ class Editor:
 
     def attempt(self, edit: Edit) -> Attempt:
         return self.judge(edit, self.draw(edit))
-
-    def confine(self, whole: Attempt, mask: np.ndarray) -> Attempt:
-        """The same edit, applied only under the mask."""
-        return self.judge(replace(whole.edit, mask=mask), self.paste(whole.image, mask))

@@ -1,0 +1,108 @@
+"""Each method through the SDK, beside its peer: python benchmarks/attribution_speed.py WORK_FOLDER."""
+
+import subprocess
+import sys
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import numpy as np
+import psutil
+import safetensors.torch
+import timm
+import typer
+from peers import Peers
+from PIL import Image
+from skimage.data import retina
+
+import alterscope
+from alterscope_services.bundles.bundle import Bundle
+
+ARCHITECTURES = ["densenet121.ra_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"]
+METHODS = ("cam", "gradients", "shap", "scim")  # between them they use every network
+EQUAL_SAMPLES = {"smoothgrad": 12, "shap": 24}
+
+
+def crop(index: int) -> np.ndarray:
+    return np.array(Image.fromarray(retina()[460 + 8 * index : 860 + 8 * index, 30:430]).resize((224, 224)))
+
+
+def prepare(name: str, work: Path) -> Bundle:
+    """Import ImageNet weights under a fresh two-class head, and export its networks."""
+    folder, weights = work / name.split(".")[0], work / "weights.safetensors"
+    if not folder.exists():
+        (work / "background").mkdir(parents=True, exist_ok=True)
+        for index in range(1, 11):
+            Image.fromarray(crop(index)).save(work / f"background/{index}.png")
+        safetensors.torch.save_model(timm.create_model(name, pretrained=True, num_classes=2), str(weights))
+        command = [
+            Path(sys.executable).with_name("alterscope"),
+            "import",
+            "classifier",
+            weights,
+            "--arch",
+            name,
+        ]
+        subprocess.run(
+            [*command, "--classes", "a,b", "--background", work / "background", "-o", folder], check=True
+        )
+    with alterscope.local(folder) as client:
+        for method in METHODS:
+            client.explain(crop(0), folder.name, method=method, samples=2, allow_out_of_domain=True)
+    return Bundle.open(folder)
+
+
+def in_turn(peer: Callable[[], object], ours: Callable[[], object], repeats: int) -> tuple[float, float]:
+    pairs = [(timeit.timeit(peer, number=1), timeit.timeit(ours, number=1)) for _ in range(repeats)]
+    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+
+
+def compare(bundle: Bundle, slow: bool) -> None:
+    peers, image = Peers(bundle), crop(0)
+    with alterscope.local(bundle.folder) as client:
+
+        def ours(method: str, samples: int | None = None) -> Callable[[], object]:
+            options = {"method": method, "samples": samples, "allow_out_of_domain": True}
+            return lambda: client.explain(image, bundle.name, target="b", **options).overlay
+
+        for method in METHODS:
+            ours(method, 2)()
+        peers.gradcam(image, 1)
+        rows = {
+            "CAM": (partial(peers.gradcam, image, 1), ours("cam"), 7),
+            "Grad-CAM": (partial(peers.gradcam, image, 1), ours("gradcam"), 7),
+            "gradients": (partial(peers.gradients, image, 1), ours("gradients"), 7),
+        }
+        for method, samples in EQUAL_SAMPLES.items():
+            rows[f"{method}, {samples} samples"] = (
+                partial(getattr(peers, method), image, 1, samples),
+                ours(method, samples),
+                1,
+            )
+        if slow:
+            rows["SCIM"] = (lambda: (peers.shap(image, 1, 200), peers.gradcam(image, 1)), ours("scim"), 1)
+            rows["LIME"] = (partial(peers.lime, image, 1), ours("lime"), 1)
+        for name, row in rows.items():
+            theirs, mine = in_turn(*row)
+            print(
+                f"| {bundle.name} | {name} | {theirs:.3f} s | {mine:.3f} s | {theirs / mine:.2f}x |",
+                flush=True,
+            )
+        memory = max(child.memory_info().rss for child in psutil.Process().children())
+        print(f"{bundle.name}: the services hold {memory / 1e9:.2f} GB", flush=True)
+
+
+def main(
+    work: Path,
+    arch: list[str] = ARCHITECTURES,
+    slow: Annotated[bool, typer.Option(help="Include SCIM and LIME, whose peers take minutes.")] = True,
+) -> None:
+    for bundle in [prepare(name, work) for name in arch]:
+        compare(bundle, slow)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,79 @@
+"""The peers' attribution methods, called as their documentation shows, on a bundle's own weights."""
+
+import numpy as np
+import torch
+from captum.attr import NoiseTunnel, Saliency
+from lime.lime_image import LimeImageExplainer
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from shap import GradientExplainer
+
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.network import Normalise, load_model
+from alterscope_services.explainer.methods import superpixels
+from alterscope_services.imaging.fit import to_planes
+
+
+class Peers:
+    """Each method takes a uint8 image at the model's size and a class, and returns a map."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._model, self._normalise = (
+            load_model(bundle).requires_grad_(),
+            Normalise(bundle.classifier.preprocessing),
+        )
+        self._layer = self._model.get_submodule(bundle.classifier.last_layer)
+        self._background = self._tensor(bundle.arrays("background")["images"])
+
+    def gradcam(self, image: np.ndarray, target: int) -> np.ndarray:
+        with GradCAM(self._model, [self._layer]) as cam:
+            return cam(self._tensor(image[None]), [ClassifierOutputTarget(target)])[0]
+
+    def gradients(self, image: np.ndarray, target: int) -> np.ndarray:
+        return (
+            Saliency(self._model)
+            .attribute(self._tensor(image[None]).requires_grad_(), target)[0]
+            .amax(0)
+            .numpy()
+        )
+
+    def smoothgrad(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
+        x = self._tensor(image[None]).requires_grad_()
+        options = {
+            "nt_samples": samples,
+            "nt_samples_batch_size": 4,
+            "stdevs": 0.15 * (x.max() - x.min()).item(),
+        }
+        return NoiseTunnel(Saliency(self._model)).attribute(x, target=target, **options)[0].amax(0).numpy()
+
+    def shap(self, image: np.ndarray, target: int, samples: int, seed: int = 0) -> np.ndarray:
+        """Of one class, in batches of 4, which on a CPU is quicker than the default of 50."""
+        explainer = GradientExplainer(_OneOutput(self._model, target), self._background, batch_size=4)
+        return explainer.shap_values(self._tensor(image[None]), nsamples=samples, rseed=seed)[0, ..., 0].sum(
+            0
+        )
+
+    @torch.no_grad()
+    def lime(self, image: np.ndarray, target: int) -> np.ndarray:
+        explanation = LimeImageExplainer(random_state=0).explain_instance(
+            image,
+            lambda images: self._model(self._tensor(images)).numpy(),
+            labels=[target],
+            top_labels=None,
+            hide_color=0,
+            batch_size=4,
+            segmentation_fn=superpixels,
+        )
+        return np.array([weight for _, weight in sorted(explanation.local_exp[target])])[explanation.segments]
+
+    def _tensor(self, images: np.ndarray) -> torch.Tensor:
+        return self._normalise(torch.from_numpy(to_planes(images)))
+
+
+class _OneOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, target: int) -> None:
+        super().__init__()
+        self.model, self.target = model, target
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x)[:, self.target, None]
