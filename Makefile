@@ -16,7 +16,7 @@ demo: setup
 	$(BIN)/alterscope demo -o demo
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 ALTERSCOPE_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

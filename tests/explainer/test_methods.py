@@ -17,7 +17,7 @@ from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.explainer.methods import superpixels
 from alterscope_services.imaging.fit import to_planes
-from support import SIZE, bundle_of, texture
+from support import SIZE, bundle_of, fails, texture
 
 IMAGE = np.concatenate([texture("dots", 100)[:, :32], texture("stripes", 100)[:, 32:]], 1)
 
@@ -60,7 +60,7 @@ def test_cam_is_the_class_weights_on_the_last_feature_maps(explain, model):
     )
 
 
-@pytest.mark.parametrize("layer", ["layer4", "layer2", "layer3"])
+@pytest.mark.parametrize("layer", ["layer4", "layer2", "layer3", "layer3.0.conv2"])
 def test_gradcam_equals_pytorch_grad_cams(explain, model, layer):
     with GradCAM(model, [model.get_submodule(layer)]) as peer:
         wanted = peer(normalised([IMAGE]).requires_grad_(), [ClassifierOutputTarget(1)])[0]
@@ -105,6 +105,11 @@ def test_shap_adds_up_to_the_logit_difference(explain, model, background, layer)
     assert explain("shap", layer=layer, samples=403).sum() == pytest.approx(
         difference.item(), rel=0.02, abs=0.02
     )
+
+
+def test_shap_refuses_a_layer_at_which_it_would_not_add_up(explain):
+    with fails("INVALID_ARGUMENT", "has a shortcut round it"):
+        explain("shap", layer="layer3.0.conv2")
 
 
 def test_lime_agrees_with_the_lime_package(explain, model):

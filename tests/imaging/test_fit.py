@@ -22,7 +22,7 @@ def test_a_crop_is_torchvisions_resize_and_centre_crop(interpolation):
     resize = transforms.Resize(128, transforms.InterpolationMode(interpolation))
     view = fit(IMAGE, Preprocessing(size=112, crop=0.875, interpolation=interpolation))
     assert np.abs(view.pixels.astype(int) - transforms.CenterCrop(112)(resize(IMAGE))).max() <= 1
-    assert view.region == pytest.approx((58, 13, 185, 185), abs=1)
+    assert view.region == (56, 13, 185, 185)  # torchvision cuts at (34, 8) of 181 x 128
 
 
 @pytest.mark.parametrize("region", [(-1, 0, 9, 9), (0, 0, 0, 9), (250, 0, 51, 9), (0, 200, 9, 12)])

@@ -31,7 +31,7 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
     """Score uint8 images [N, H, W, 3]. The result's features include `layer`."""
     spec = bundle.classifier
     usual = (PIXELS, spec.inner_layer, spec.last_layer)
-    taps = () if spec.library == "onnx" else usual if layer in usual else (layer,)
+    taps = () if spec.library == "onnx" else usual if layer in usual else (PIXELS, layer)
     network = Network(
         bundle, "classifier.network:build_classifier", taps, stored=spec.file if not taps else ""
     )

@@ -23,7 +23,7 @@ TORCH_LOCK = threading.RLock()
 
 
 class ExportError(Exception):
-    """The network can't be stated in ONNX."""
+    """The network has an operator that ONNX lacks, or its export can't be loaded."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Engines:
                 return OnnxEngine(network, self._settings)
             except ExportError:
                 logging.getLogger("alterscope").warning(
-                    "%s of %r has an operator that ONNX lacks, so it runs on PyTorch",
+                    "%s of %r failed to export or load as ONNX, so it runs on PyTorch",
                     network.builder,
                     network.bundle.name,
                 )

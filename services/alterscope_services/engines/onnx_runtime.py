@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
-from alterscope_services.engines.engine import TORCH_LOCK, Network
+from alterscope_services.engines.engine import TORCH_LOCK, ExportError, Network
 from alterscope_services.settings import Settings
 
 # The files that decide what an export computes.
@@ -31,10 +32,18 @@ class OnnxEngine:
         options.log_severity_level = 3
         # Each network has its own threads, which must not spin on a core that the next network needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        model = (
-            network.bundle.read(network.stored) if network.stored else _cached_export(network, settings.cache)
-        )
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        path = _cache_path(network, settings.cache)
+        model = network.bundle.read(network.stored) if network.stored else _export(network, path)
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no base
+            if network.stored:
+                raise AlterscopeError(
+                    Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error}"
+                ) from None
+            with contextlib.suppress(OSError):
+                path.unlink()
+            raise ExportError from error
         self._names = [argument.name for argument in self._session.get_inputs()]
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
@@ -46,9 +55,12 @@ class OnnxEngine:
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
-def _cached_export(network: Network, cache: Path) -> bytes | Path:
+def _cache_path(network: Network, cache: Path) -> Path:
     key = repr((network.bundle.hash, network.builder, network.arguments, _exporter_version()))
-    path = cache / "onnx" / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
+    return cache / "onnx" / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
+
+
+def _export(network: Network, path: Path) -> bytes | Path:
     if path.exists():
         return path
     with TORCH_LOCK:

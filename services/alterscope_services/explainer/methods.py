@@ -18,7 +18,7 @@ LIME_BATCH = 8
 def gradcam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
     """Grad-CAM (Selvaraju et al., 2017): feature maps weighted by their mean gradient, then ReLU."""
     yield Progress(stage="Weighting the feature maps")
-    weights = as_grid(probe.gradient(probe.features)).mean((1, 2))
+    weights = as_grid(probe.own_gradient()).mean((1, 2))
     cells = np.einsum("c,chw->hw", weights, as_grid(probe.features))
     return resize_map(cells.clip(min=0), *probe.image.shape[:2])
 

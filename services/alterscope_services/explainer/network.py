@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.layers import Layers, pool
 from alterscope_services.classifier.network import Classifier, build_classifier, load_model
+from alterscope_services.classifier.scoring import PIXELS
 from alterscope_services.engines.backward import Differentiating
 
 
@@ -16,15 +17,21 @@ class Gradient(Differentiating):
         super().__init__()
         self.rest = rest
 
-    def forward(self, features: Tensor, weights: Tensor) -> Tensor:
+    def forward(self, features: Tensor, weights: Tensor, *pixels: Tensor) -> Tensor:
         with torch.enable_grad():
             features = features.detach().requires_grad_()
-            return torch.autograd.grad(self.rest(features), features, weights)[0]
+            return torch.autograd.grad(self.rest(features, *pixels), features, weights)[0]
 
 
 def build_gradient(bundle: Bundle, layer: str) -> tuple[nn.Module, list[tuple[int, ...]]]:
     layers = Layers(load_model(bundle), bundle.size)
     return Gradient(layers.after(layer)), [layers.shape(layer), _outputs(bundle)]
+
+
+def build_gradient_anywhere(bundle: Bundle, layer: str) -> tuple[nn.Module, list[tuple[int, ...]]]:
+    """For a layer that may have a shortcut round it. It takes the normalised image as well."""
+    layers = Layers(load_model(bundle), bundle.size)
+    return Gradient(layers.around(layer)), [layers.shape(layer), _outputs(bundle), layers.shape(PIXELS)]
 
 
 class Saliency(Differentiating):

@@ -19,7 +19,12 @@ class Probe:
     image: np.ndarray  # uint8 [H, W, 3]
     target: int
     layer: str
-    features: np.ndarray  # the layer's output for the image, without a batch axis
+    outputs: dict[str, np.ndarray]  # of the layers in one pass over the image
+
+    @property
+    def features(self) -> np.ndarray:
+        """The layer's output for the image, without a batch axis."""
+        return self.outputs[self.layer][0]
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """The target's logit for each of the uint8 images [N, H, W, 3]. A single output z gives +z or -z."""
@@ -30,6 +35,15 @@ class Probe:
         """The gradient of the target's logit at the layer, where the layer's output is `features`."""
         engine = self.engines[Network(self.bundle, "explainer.network:build_gradient", (self.layer,))]
         return engine(features[None], _weights(self.bundle, self.target))[0][0]
+
+    def own_gradient(self) -> np.ndarray:
+        """The gradient for the image itself. Unlike `gradient`, this works inside a residual block."""
+        if self.layer in (PIXELS, self.bundle.classifier.inner_layer, self.bundle.classifier.last_layer):
+            return self.gradient(self.features)
+        engine = self.engines[
+            Network(self.bundle, "explainer.network:build_gradient_anywhere", (self.layer,))
+        ]
+        return engine(self.features[None], _weights(self.bundle, self.target), self.outputs[PIXELS])[0][0]
 
     @property
     def background(self) -> np.ndarray:

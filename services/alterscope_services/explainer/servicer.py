@@ -63,8 +63,7 @@ class ExplainerService(NetworkService):
         (scores,) = forward.scores()
         is_out_of_domain(bundle, scores, request.allow_out_of_domain)
         target = int(forward.logits.argmax()) if asked is None else asked
-        features = forward.features.get(layer, image[None])  # an ONNX file shows none, and LIME needs none
-        probe = Probe(self.engines, bundle, image, target, layer, features[0])
+        probe = Probe(self.engines, bundle, image, target, layer, forward.features)
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))
         return Attribution(values=pack(values), scores=scores, target=target, samples=samples, layer=layer)
 

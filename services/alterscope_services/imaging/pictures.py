@@ -2,6 +2,7 @@
 
 import functools
 import io
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
     if synthetic:
         info.add_text("Warning", "Synthetic image drawn by a generative model. Research use only.")
     # Tissue hardly compresses, so more effort would only cost time.
-    _as_image(image).save(buffer, "PNG", compress_level=1, pnginfo=info)
+    _as_image(image).save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE, pnginfo=info)
     return buffer.getvalue()
 
 

@@ -12,7 +12,7 @@ CAM_THRESHOLD = 0.6
 SHAP_THRESHOLD = 0.3
 SHAP_SAMPLES = 24
 REFERENCE_SIZE = 224  # lengths below are in pixels at this size
-SMOOTHING = 4
+SMOOTHING = 6
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,11 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the classes or the list of training images do, but not when the folder moves."""
-        names = [(example.path.name, example.label) for example in self.train]
-        return hashlib.sha256(repr((self.classes, names)).encode()).hexdigest()
+        """Changes when the classes or the training images do, but not when the folder moves."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for example in self.train:
+            digest.update(str(example.label).encode() + example.path.read_bytes())
+        return digest.hexdigest()
 
 
 def read_dataset(folder: Path, classes: Sequence[str] | None = None) -> Dataset:

@@ -1,5 +1,6 @@
 """The two trainings from end to end: data in, a bundle out."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -58,8 +59,8 @@ def train_classifier(
     external: Path | None,
 ) -> Bundle:
     device, arch = job.start(), recipe.arch.split(".")[0]
-    if not timm.is_model(arch):
-        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {recipe.arch!r} isn't a timm architecture")
+    if recipe.arch not in [*timm.list_models(), *timm.list_pretrained()]:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {recipe.arch!r} isn't a timm model")
     data = read_dataset(job.data, classes)
     others = list_examples(external, data.classes, None) if external else []
     if external and not others:
@@ -94,13 +95,16 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     model = fit_generator(data, classifier, recipe, job.steps, job.work, device)
 
     batches = Batches(data.train, preprocessing, recipe.augmentation, CPU)
+    encoder = dump_weights(model.encoder)  # a prior's checkpoint fits this one encoder
     prior_steps = min(max(1, job.steps // 4), 3000)
-    prior = fit_prior(model, batches, prior_steps, recipe.seed, job.work, f"prior-after-{job.steps}")
+    prior = fit_prior(
+        model, batches, prior_steps, recipe.seed, job.work, f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
+    )
     examples = at_most(DIRECTION_IMAGES * len(data.classes), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
     files |= {
         "generator.safetensors": dump_weights(model.generator),
-        "encoder.safetensors": dump_weights(model.encoder),
+        "encoder.safetensors": encoder,
         "prior.safetensors": dump_weights(prior),
         "directions.safetensors": safetensors.numpy.save(find_directions(model, Plain(classifier), batch)),
     }

@@ -28,7 +28,7 @@ def open_client(model: str, server: str | None) -> tuple[Client, str]:
     if server:
         return connect(server), model
     if is_bundle_path(model):
-        folder = Path(os.path.normpath(Path(model).absolute()))
+        folder = _normal(Path(model))
         return local([folder]), folder.name
     return local(), model
 
@@ -42,24 +42,27 @@ def find_model(client: Client, name: str) -> Model:
     return models[name]
 
 
-def list_inputs(arguments: Sequence[Path]) -> dict[Path, Path]:
+def list_inputs(arguments: Sequence[Path], output: Path | None) -> dict[Path, Path]:
     """Each image that the arguments name, and its path below the folder that holds them all."""
-    paths: list[Path] = []
-    for argument in arguments:
-        if not argument.is_dir():
-            paths.append(argument)
-            continue
-        images = find_images(argument)
-        results = {folder for folder in {path.parent for path in images} if read_record(folder)}
-        if not (images := [path for path in images if path.parent not in results]):
-            raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"there is no image in {argument}")
-        paths += images
-    root = os.path.commonpath(
-        [(path if path.is_dir() else path.parent).absolute() for path in map(_normal, arguments)]
-    )
+    paths = [
+        path for given in arguments for path in (_images_in(given, output) if given.is_dir() else [given])
+    ]
+    root = os.path.commonpath([_normal(given if given.is_dir() else given.parent) for given in arguments])
     return {
-        path: _normal(path).relative_to(root) for path in {_normal(path): path for path in paths}.values()
+        path: normal.relative_to(root) for normal, path in {_normal(path): path for path in paths}.items()
     }
+
+
+def _images_in(folder: Path, output: Path | None) -> list[Path]:
+    """The images under a folder, but for those of results that were saved below it."""
+    images = find_images(folder)
+    results = {_normal(parent) for parent in {path.parent for path in images} if read_record(parent)}
+    if output and _normal(folder) in _normal(output).parents:
+        results.add(_normal(output))
+    results.discard(_normal(folder))
+    if not (images := [path for path in images if results.isdisjoint(_normal(path).parents)]):
+        raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"there is no image in {folder}")
+    return images
 
 
 @dataclass(frozen=True)

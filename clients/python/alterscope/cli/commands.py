@@ -53,7 +53,7 @@ def classify(
     force: Force = False,
 ) -> None:
     """Print the model's decision on each image."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
     client, name = open_client(model, server)
     with client:
         Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force).run(
@@ -82,7 +82,7 @@ def counterfactual(
     force: Force = False,
 ) -> None:
     """Redraw each image until the decision turns."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
     options.update(
         target=target, strategy=strategy, samples=samples, frames=frames, alternatives=alternatives, seed=seed
     )
@@ -121,7 +121,7 @@ def explain(
     force: Force = False,
 ) -> None:
     """Show where the model looked in each image."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images)
+    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
     options.update(method=method, target=target, samples=samples, layer=layer, seed=seed)
     options.update(threshold=threshold, shap_threshold=shap_threshold)
     client, name = open_client(model, server)
