@@ -4,21 +4,27 @@ from pathlib import Path
 import pytest
 
 import alterscope
-from support import CLASSES, SIZE, encode, run, texture
+from support import CLASSES, SIZE, encode, missing, program, run, texture
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A folder for all the workers of this run."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
 
 @pytest.fixture(scope="session", autouse=True)
-def export_cache(tmp_path_factory):
+def export_cache(shared):
     """Start from no exports, unless the developer names a cache to keep between runs."""
-    os.environ.setdefault("ALTERSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    os.environ.setdefault("ALTERSCOPE_CACHE", str(shared / "cache"))
 
 
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("ALTERSCOPE_DATA", Path(__file__).parents[2] / "shared/data"))
     if not (folder / "colon").is_dir():
-        skip_or_fail = pytest.fail if os.environ.get("CI") else pytest.skip
-        skip_or_fail(f"no real images in {folder}; set ALTERSCOPE_DATA")
+        missing(f"no real images in {folder}; set ALTERSCOPE_DATA")
     return folder
 
 
@@ -61,3 +67,27 @@ def client(tiny):
 @pytest.fixture(scope="session")
 def tile(client):
     return client.generate("colon", label="benign", seed=0).image
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """A tab in which any script error or breach of the content policy fails the test."""
+    errors = []
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        page = context.new_page()
+        page.set_default_timeout(120_000)
+        page.on("pageerror", errors.append)
+        page.on(
+            "console",
+            lambda message: "Content Security Policy" in message.text and errors.append(message.text),
+        )
+        yield page
+    assert not errors

@@ -9,21 +9,35 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from alterscope.errors import AlterscopeError, Reason
 
+LOOPBACK = "127.0.0.1"
 PORTS = {"orchestrator": 50051, "classifier": 50052, "explainer": 50053, "generator": 50054, "encoder": 50055}
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ALTERSCOPE_", env_ignore_empty=True)
 
-    engine: Literal["onnx", "torch"] = "onnx"
+    engine: Literal["onnx", "torch", "torchscript", "tensorrt", "triton"] = "onnx"
+    device: Literal["cpu", "cuda"] = "cpu"
+    half: bool = True  # on a GPU, where the results stay within engines.parity.HALF_TOLERANCE
     threads: PositiveInt | None = None  # for one forward pass; default: one for each core
     cache: Path = Field(default_factory=lambda: user_cache_path("alterscope"))
+    exports: Path | None = None  # the output of `alterscope export`
+    triton_address: str = f"{LOOPBACK}:8001"
+    store: Path | None = None  # holds other versions of the bundles, for calls that name one by its hash
+
+    max_calls: PositiveInt = 96  # at once; further ones are refused
+    image_megabytes: PositiveInt = 1024  # for the decoded images of all calls
+
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    caller_authority: Path | None = None  # callers must show a certificate that it has signed
+    caller_tokens: Path | None = None  # callers must show one of its tokens
 
     # Where an orchestrator that runs alone finds the others.
-    classifier_address: str = f"127.0.0.1:{PORTS['classifier']}"
-    explainer_address: str = f"127.0.0.1:{PORTS['explainer']}"
-    generator_address: str = f"127.0.0.1:{PORTS['generator']}"
-    encoder_address: str = f"127.0.0.1:{PORTS['encoder']}"
+    classifier_address: str = f"{LOOPBACK}:{PORTS['classifier']}"
+    explainer_address: str = f"{LOOPBACK}:{PORTS['explainer']}"
+    generator_address: str = f"{LOOPBACK}:{PORTS['generator']}"
+    encoder_address: str = f"{LOOPBACK}:{PORTS['encoder']}"
 
 
 def read_settings() -> Settings:

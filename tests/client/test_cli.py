@@ -75,7 +75,7 @@ def test_a_bundles_folder_is_a_model(tiny, folder):
         (["classify", "absent\n.png", "--model", "colon"], "can't read absent\\n.png"),
         (["classify", "in", "--model", "colon", "--region", "1,2,three"], "four integers"),
         (["explain", "in", "--model", "colon", "--target", "cat"], "no class 'cat'"),
-        (["counterfactual", "in", "--model", "glaucoma"], "no generator"),
+        (["explain", "in", "--model", "colon", "--dicom"], "needs -o"),
     ],
 )
 def test_a_failure_is_one_line(folder, arguments, cause):

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.engines.engine import Engines
 from alterscope_services.engines.export import export_onnx
+from alterscope_services.engines.network import Network
 from alterscope_services.explainer.network import Gradient
 from alterscope_services.settings import Settings, read_settings
 from support import fails
@@ -71,7 +72,7 @@ def build_unexportable(bundle):
 
 def test_a_network_that_cannot_be_exported_runs_on_pytorch(monkeypatch, caplog):
     monkeypatch.setattr(Network, "build", build_unexportable)
-    engine = Engines(Settings(engine="onnx"))[Network(Catalog().named("colon"), "odd")]
+    engine = Engines(Settings(engine="onnx"))[Network(Catalog().named("colon"), "explainer.odd:build_odd")]
     (gradient,) = engine(np.zeros((1, 1, 4, 4), np.float32), np.float32([[4, 0, 0, 0]]))
     assert np.array_equal(gradient[0, 0], np.kron([[1, 0], [0, 0]], np.ones((2, 2))))
     assert "runs on PyTorch" in caplog.text

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from alterscope.client import read_image
+from alterscope.images import read_image
 from alterscope_services.imaging.decode import decode
 from support import encode, fails, texture
 

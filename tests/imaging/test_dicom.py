@@ -1,23 +1,15 @@
 import csv
-import io
 
 import numpy as np
-import pydicom
 import pytest
 
 from alterscope.files import find_images
 from alterscope_services.imaging.decode import decode
-from support import fails, texture
+from support import dicom_file, dicom_image, fails, texture
 
 
-def dicom(array, colour, bits=8, **tags):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.PatientID = pydicom.uid.SecondaryCaptureImageStorage, "SECRET"
-    dataset.set_pixel_data(array, colour, bits)
-    dataset.update(tags)
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
+def dicom(*arguments, **tags):
+    return dicom_file(dicom_image(*arguments, **tags))
 
 
 PICTURE = texture("dots")

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import alterscope
-from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.engines.engine import Engines
+from alterscope_services.engines.network import Network
 from alterscope_services.generator.layouts import Sampler
 from alterscope_services.importing.generator import import_generator
 from alterscope_services.settings import Settings

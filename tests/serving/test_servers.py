@@ -1,11 +1,11 @@
+import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from contextlib import ExitStack
 
 import grpc
@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from prometheus_client.parser import text_string_to_metric_families
 from skimage.data import retina
 
 import alterscope
@@ -24,41 +23,29 @@ from alterscope.v1 import (
     orchestrator_pb2,
     orchestrator_pb2_grpc,
 )
-from alterscope.wire import from_rpc_error, open_channel, pack
-from support import encode, fails, run, serve, texture
+from alterscope.wire import from_rpc_error, pack
+from support import encode, eventually, fails, open_channel, run, serve, texture
 
 BACKENDS = ("classifier", "explainer", "generator", "encoder")
 
 
 @pytest.fixture(scope="module")
 def split(tiny):
-    """Five processes: for each service, its process, address and metrics' URL."""
+    """Five processes, by service."""
     with ExitStack() as stack:
         services = {name: stack.enter_context(serve(name, "--model", tiny)) for name in BACKENDS}
         addresses = {
-            f"ALTERSCOPE_{name.upper()}_ADDRESS": address for name, (_, address, _) in services.items()
+            f"ALTERSCOPE_{name.upper()}_ADDRESS": server.address for name, server in services.items()
         }
-        orchestrator = stack.enter_context(serve("orchestrator", "--model", tiny, env=os.environ | addresses))
-        yield services | {"orchestrator": orchestrator}
+        yield services | {
+            "orchestrator": stack.enter_context(serve("orchestrator", "--model", tiny, **addresses))
+        }
 
 
 @pytest.fixture(scope="module")
 def remote(split):
-    with alterscope.connect(split["orchestrator"][1]) as client:
+    with alterscope.connect(split["orchestrator"].address) as client:
         yield client
-
-
-def metric(url, name, **labels):
-    text = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
-    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def test_five_processes_give_the_embedded_results_and_count_their_calls(client, remote, split, tile):
@@ -71,14 +58,14 @@ def test_five_processes_give_the_embedded_results_and_count_their_calls(client, 
     assert here.record == there.record
     assert np.array_equal(here.values, there.values)
     assert np.array_equal(here.overlay, there.overlay)
-    for name, (_, _, url) in split.items():
-        assert metric(url, "alterscope_requests_total", service=name, code="OK") > 0
-        assert metric(url, "alterscope_request_duration_seconds_sum", service=name) > 0
+    for name, server in split.items():
+        assert server.metric("alterscope_requests_total", service=name, code="OK") > 0
+        assert server.metric("alterscope_request_duration_seconds_sum", service=name) > 0
 
 
 @pytest.mark.parametrize("name", [*BACKENDS, "orchestrator"])
 def test_each_is_healthy_and_reflects_its_own_service_alone(split, name):
-    service, address = f"alterscope.v1.{name.title()}Service", split[name][1]
+    service, address = f"alterscope.v1.{name.title()}Service", split[name].address
     with open_channel(address) as channel:
         for asked in ("", service):
             answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=asked))
@@ -89,8 +76,8 @@ def test_each_is_healthy_and_reflects_its_own_service_alone(split, name):
 
 
 def test_servers_listen_on_one_loopback_address_only(split):
-    for _, address, url in split.values():
-        for port in (address.rpartition(":")[2], url.rpartition(":")[2].removesuffix("/metrics")):
+    for server in split.values():
+        for port in re.findall(r":(\d+)", server.line):
             with pytest.raises(ConnectionRefusedError):
                 socket.create_connection(("127.0.0.2", int(port)), timeout=5)
 
@@ -99,7 +86,7 @@ def test_a_backends_error_keeps_its_type_across_both_hops(remote, split):
     with fails("INVALID_ARGUMENT", "samples is 0") as caught:
         remote.explain(texture("dots"), "tiny", method="shap", samples=0)
     assert caught.value.code == grpc.StatusCode.INVALID_ARGUMENT
-    assert metric(split["explainer"][2], "alterscope_requests_total", code="INVALID_ARGUMENT") == 1
+    assert split["explainer"].metric("alterscope_requests_total", code="INVALID_ARGUMENT") == 1
 
 
 def test_a_caller_that_gives_up_stops_the_explainer(remote, split, tile):
@@ -108,12 +95,12 @@ def test_a_caller_that_gives_up_stops_the_explainer(remote, split, tile):
 
     with pytest.raises(KeyboardInterrupt):
         remote.explain(tile, "colon", method="lime", samples=10_000, progress=give_up)
-    eventually(lambda: metric(split["explainer"][2], "alterscope_requests_total", code="CANCELLED") == 1)
+    eventually(lambda: split["explainer"].metric("alterscope_requests_total", code="CANCELLED") == 1)
 
 
 def test_a_request_with_nothing_but_an_image_and_a_model_gets_the_defaults(split):
     request = orchestrator_pb2.ExplainRequest(subject={"model": "tiny", "image": encode(texture("dots"))})
-    with open_channel(split["orchestrator"][1]) as channel:
+    with open_channel(split["orchestrator"].address) as channel:
         *progress, last = orchestrator_pb2_grpc.OrchestratorServiceStub(channel).Explain(request)
     assert progress
     assert all(update.WhichOneof("update") == "progress" for update in progress)
@@ -136,13 +123,13 @@ def test_a_request_with_nothing_but_an_image_and_a_model_gets_the_defaults(split
 )
 def test_a_backend_checks_its_requests(split, version, images, reason):
     request = classifier_pb2.PredictRequest(model={"name": "tiny", "hash": version}, images=images)
-    with open_channel(split["classifier"][1]) as channel, pytest.raises(grpc.RpcError) as caught:
+    with open_channel(split["classifier"].address) as channel, pytest.raises(grpc.RpcError) as caught:
         classifier_pb2_grpc.ClassifierServiceStub(channel).Predict(request)
     assert from_rpc_error(caught.value).reason == reason
 
 
 def test_a_port_in_use_is_an_error(split):
-    port = split["classifier"][1].rpartition(":")[2]
+    port = split["classifier"].address.rpartition(":")[2]
     assert (
         run("serve", "--port", port, status=1).stderr
         == f"error: can't listen on port {port}; is it in use?\n"
@@ -150,7 +137,8 @@ def test_a_port_in_use_is_an_error(split):
 
 
 def test_one_process_serves_all_five_and_stops_on_sigterm():
-    with serve() as (process, address, _):
+    with serve() as server:
+        process, address = server.process, server.address
         with open_channel(address) as channel:
             assert (
                 sum(
@@ -181,3 +169,30 @@ def test_the_child_of_local_dies_with_its_parent(tiny, tmp_path):
         assert len(children()) == 1
         parent.send_signal(signal.SIGKILL)
     eventually(lambda: not children())
+
+
+def test_one_audit_line_for_each_call_and_one_request_id_across_services(remote, split):
+    marks = {name: len(server.log.read_text().splitlines()) for name, server in split.items()}
+    result = remote.classify(texture("dots"), "tiny")
+
+    def audited(name):
+        return [json.loads(line) for line in split[name].log.read_text().splitlines()[marks[name] :]]
+
+    (front,), (back,) = eventually(lambda: audited("orchestrator")), eventually(lambda: audited("classifier"))
+    assert front["request_id"] == back["request_id"]
+    assert front["model_hash"] == back["model_hash"] == result.model_hash
+    assert (front["method"], front["caller"], front["outcome"]) == (
+        "orchestrator.Classify",
+        "anonymous",
+        "OK",
+    )
+
+
+def test_the_health_port_serves_nothing_else(split):
+    with open_channel(split["orchestrator"].find(r"health at (\S+)")) as channel:
+        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert answer.status == health_pb2.HealthCheckResponse.SERVING
+        with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
+            orchestrator_pb2_grpc.OrchestratorServiceStub(channel).ListModels(
+                orchestrator_pb2.ListModelsRequest()
+            )

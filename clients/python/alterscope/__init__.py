@@ -2,6 +2,8 @@
 
 from alterscope import aio
 from alterscope.client import Client, connect
+from alterscope.connection import Credentials
+from alterscope.dicomweb import fetch_instance
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.launch import local
 from alterscope.results import (
@@ -24,6 +26,7 @@ __all__ = [
     "Classification",
     "Client",
     "Counterfactual",
+    "Credentials",
     "Explanation",
     "Frame",
     "Model",
@@ -35,5 +38,6 @@ __all__ = [
     "StyleMixing",
     "aio",
     "connect",
+    "fetch_instance",
     "local",
 ]

@@ -7,9 +7,8 @@ from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import grpc
-
 from alterscope import client, launch
+from alterscope.connection import ON_CALL, Credentials
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,14 +20,14 @@ def _mirror(
     method: Callable[Concatenate[client.Client, Arguments], Result],
 ) -> Callable[Concatenate["Client", Arguments], Coroutine[Any, Any, Result]]:
     async def mirrored(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        started: Future[grpc.RpcContext] = Future()
+        abandoned: Future[None] = Future()
         context = contextvars.copy_context()
-        context.run(client.ON_CALL.set, started.set_result)
+        context.run(ON_CALL.set, lambda call: abandoned.add_done_callback(lambda _: call.cancel()))
         work = self._threads.submit(context.run, lambda: method(self._client, *args, **kwargs))
         try:
             return await asyncio.wrap_future(work)
         finally:
-            started.add_done_callback(lambda call: call.result().cancel())
+            abandoned.set_result(None)
 
     functools.update_wrapper(mirrored, method)
     return mirrored
@@ -43,6 +42,7 @@ class Client:
 
     models = _mirror(client.Client.models)
     classify = _mirror(client.Client.classify)
+    classify_tiles = _mirror(client.Client.classify_tiles)
     counterfactual = _mirror(client.Client.counterfactual)
     explain = _mirror(client.Client.explain)
     reconstruct = _mirror(client.Client.reconstruct)
@@ -60,9 +60,9 @@ class Client:
         await self.close()
 
 
-def connect(address: str, timeout: float | None = None) -> Client:
+def connect(address: str, timeout: float | None = None, credentials: Credentials | None = None) -> Client:
     """As `alterscope.connect`."""
-    return Client(client.connect(address, timeout))
+    return Client(client.connect(address, timeout, credentials))
 
 
 def local(models: Iterable[launch.Folder] | launch.Folder = (), timeout: float | None = None) -> Client:

@@ -1,19 +1,15 @@
 """The client of the orchestrator."""
 
 import contextlib
-import contextvars
-import io
 import operator
-import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
-import grpc
 import numpy as np
-from PIL import Image, ImageOps
 
+from alterscope.connection import Connection, Credentials
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.images import Source, read_image
 from alterscope.results import (
     Atlas,
     Classification,
@@ -21,41 +17,42 @@ from alterscope.results import (
     Explanation,
     Model,
     Reconstruction,
+    Region,
     Sample,
     StyleMixing,
+    Tile,
 )
+from alterscope.slides import open_slide
 from alterscope.v1 import common_pb2
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
-from alterscope.wire import MAX_IMAGE_BYTES, from_rpc_error, open_channel
+from alterscope.wire import pack
 
-Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 OnProgress = Callable[[str, float], None]
 Request = TypeVar("Request")
 
-# Whoever sets this is handed each call as it starts, and may cancel it from another thread.
-ON_CALL: contextvars.ContextVar[Callable[[grpc.RpcContext], None]] = contextvars.ContextVar("on_call")
 
+def connect(address: str, timeout: float | None = None, credentials: Credentials | None = None) -> "Client":
+    """A client of the orchestrator at "host:port". `timeout` limits each call, in seconds.
 
-def connect(address: str, timeout: float | None = None) -> "Client":
-    """A client of the orchestrator at "host:port". `timeout` limits each call, in seconds."""
-    return Client(address, timeout)
+    Beyond loopback it uses TLS. `credentials` default to those that the environment names.
+    """
+    return Client(address, timeout, credentials or Credentials.from_environment())
 
 
 class Client:
     """Threads may share one client. Every failure is an `AlterscopeError`.
 
     An `image` is a path, a file's bytes, a PIL image or a uint8 RGB array. A `region` is (x, y, width,
-    height) in the upright image, and `frame` counts from 0 in a file that has several. `progress` is
+    height) in the upright image, and `frame` counts from 0 in a file that has several. In a slide, the
+    region is in level-0 pixels. `dicom` asks for DICOM objects for a DICOM image's study. `progress` is
     called with a stage's name and the share of it that is done.
     Arguments left at None take the server's default, and a result's `parameters` say what that was.
     """
 
-    def __init__(self, address: str, timeout: float | None = None) -> None:
+    def __init__(self, address: str, timeout: float | None, credentials: Credentials) -> None:
         self.address, self.timeout = address, timeout
-        self._channel = open_channel(address)
-        self._stub = OrchestratorServiceStub(self._channel)
-        self._closed = False
+        self._connection = Connection(OrchestratorServiceStub, address, credentials)
         self.on_close: Callable[[], object] = lambda: None
 
     def models(self) -> list[Model]:
@@ -67,11 +64,14 @@ class Client:
                 list(m.classes),
                 m.input_size,
                 m.classifies,
+                m.has_gradients,
                 m.generates,
                 m.counterfactuals,
+                m.locator,
+                m.microns_per_pixel or None,
                 m.card,
             )
-            for m in self._call(self._stub.ListModels, pb.ListModelsRequest()).models
+            for m in self._call("ListModels", pb.ListModelsRequest()).models
         ]
 
     def classify(
@@ -82,10 +82,24 @@ class Client:
         region: Sequence[int] | None = None,
         frame: int | None = None,
         allow_out_of_domain: bool = False,
+        dicom: bool = False,
     ) -> Classification:
         """The classifier's decision."""
-        request = pb.ClassifyRequest(subject=_subject(image, model, region, frame, allow_out_of_domain))
-        return Classification(self._call(self._stub.Classify, request))
+        request = pb.ClassifyRequest(
+            subject=_subject(image, model, region, frame, allow_out_of_domain, dicom)
+        )
+        return Classification(self._call("Classify", request))
+
+    def classify_tiles(
+        self, tiles: np.ndarray, model: Model, *, allow_out_of_domain: bool = False
+    ) -> list[Tile]:
+        """The decisions on up to 64 uint8 tiles [N, size, size, 3], by one of `models()`."""
+        request = pb.ClassifyTilesRequest(
+            model=common_pb2.ModelVersion(name=model.name, hash=model.hash),
+            tiles=pack(tiles),
+            allow_out_of_domain=allow_out_of_domain,
+        )
+        return [Tile.of(result) for result in self._call("ClassifyTiles", request).results]
 
     def counterfactual(
         self,
@@ -101,6 +115,7 @@ class Client:
         region: Sequence[int] | None = None,
         frame: int | None = None,
         allow_out_of_domain: bool = False,
+        dicom: bool = False,
         progress: OnProgress | None = None,
     ) -> Counterfactual:
         """The same image, redrawn until the decision turns to `target`."""
@@ -113,9 +128,9 @@ class Client:
             alternatives=alternatives,
             seed=seed,
         )
-        subject = _subject(image, model, region, frame, allow_out_of_domain)
+        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom)
         request = pb.FindCounterfactualRequest(subject=subject, parameters=parameters)
-        return Counterfactual(self._stream(self._stub.FindCounterfactual, request, progress))
+        return Counterfactual(self._stream("FindCounterfactual", request, progress))
 
     def explain(
         self,
@@ -132,6 +147,7 @@ class Client:
         region: Sequence[int] | None = None,
         frame: int | None = None,
         allow_out_of_domain: bool = False,
+        dicom: bool = False,
         progress: OnProgress | None = None,
     ) -> Explanation:
         """Where the classifier found evidence for `target`."""
@@ -146,9 +162,9 @@ class Client:
             seed=seed,
         )
         request = pb.ExplainRequest(
-            subject=_subject(image, model, region, frame, allow_out_of_domain), parameters=parameters
+            subject=_subject(image, model, region, frame, allow_out_of_domain, dicom), parameters=parameters
         )
-        return Explanation(self._stream(self._stub.Explain, request, progress))
+        return Explanation(self._stream("Explain", request, progress))
 
     def reconstruct(
         self,
@@ -161,7 +177,7 @@ class Client:
     ) -> Reconstruction:
         """The image as the generator draws it, with no edit."""
         request = pb.ReconstructRequest(subject=_subject(image, model, region, frame, allow_out_of_domain))
-        return Reconstruction(self._call(self._stub.Reconstruct, request))
+        return Reconstruction(self._call("Reconstruct", request))
 
     def generate(
         self,
@@ -174,7 +190,7 @@ class Client:
         """A fresh synthetic image of the class `label`."""
         parameters = _message(pb.GenerationParameters, label=label, seed=seed, truncation=truncation)
         return Sample(
-            self._call(self._stub.Generate, _message(pb.GenerateRequest, model=model, parameters=parameters))
+            self._call("Generate", _message(pb.GenerateRequest, model=model, parameters=parameters))
         )
 
     def mix_styles(
@@ -189,7 +205,7 @@ class Client:
         """Fresh images of `label`, each redrawn with the coarse, middle or fine styles of others."""
         parameters = _message(pb.GenerationParameters, label=label, seed=seed, truncation=truncation)
         request = _message(pb.MixStylesRequest, model=model, parameters=parameters)
-        return StyleMixing(self._stream(self._stub.MixStyles, request, progress))
+        return StyleMixing(self._stream("MixStyles", request, progress))
 
     def atlas(
         self,
@@ -203,11 +219,10 @@ class Client:
         """UMAPs of the generator's W and Z, with the classifier's decision at each point."""
         parameters = _message(pb.AtlasParameters, samples=samples, fixed_noise=fixed_noise, seed=seed)
         request = _message(pb.MapAtlasRequest, model=model, parameters=parameters)
-        return Atlas(self._stream(self._stub.MapAtlas, request, progress))
+        return Atlas(self._stream("MapAtlas", request, progress))
 
     def close(self) -> None:
-        self._closed = True
-        self._channel.close()
+        self._connection.close()
         self.on_close()
 
     def __enter__(self) -> Self:
@@ -216,89 +231,47 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: Any, request: object) -> Any:
-        with self._running(method.future, request) as call:
-            return call.result()
+    def _call(self, method: str, request: object) -> Any:
+        return self._connection.call(method, request, self.timeout)
 
-    def _stream(self, method: Any, request: object, progress: OnProgress | None) -> Any:
-        with self._running(method, request) as call:
-            for response in call:
+    def _stream(self, method: str, request: object, progress: OnProgress | None) -> Any:
+        with contextlib.closing(self._connection.stream(method, request, self.timeout)) as responses:
+            for response in responses:
                 if progress and response.HasField("progress"):
                     progress(response.progress.stage, response.progress.fraction)
-            return response.result
-
-    @contextlib.contextmanager
-    def _running(self, start: Callable[..., Any], request: object) -> Iterator[Any]:
-        if self._closed:
-            raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
-        call = start(request, timeout=self.timeout)
-        try:
-            ON_CALL.get(lambda _: None)(call)
-            yield call
-        except grpc.RpcError as error:
-            raise from_rpc_error(error) from None
-        finally:
-            call.cancel()  # after Ctrl-C, this stops the server's work
-
-
-def read_image(image: Source) -> bytes:
-    """The image as a file's bytes. A path is opened here, never by the server."""
-    if isinstance(image, str | os.PathLike):
-        try:
-            with Path(image).open("rb") as file:
-                _check_size(os.fstat(file.fileno()).st_size)
-                return file.read()
-        except OSError as error:
-            raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"can't read {image}: {error.strerror}") from None
-    content = bytes(image) if isinstance(image, bytes | bytearray | memoryview) else _as_tiff(image)
-    _check_size(len(content))
-    return content
-
-
-def _as_tiff(image: Image.Image | np.ndarray) -> bytes:
-    """TIFF keeps 16 bits and CMYK, and costs no compression."""
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-        image = Image.fromarray(image)
-    if not isinstance(image, Image.Image):
-        got = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise AlterscopeError(
-            Reason.INVALID_ARGUMENT,
-            f"image must be a path, bytes, a PIL image or a uint8 array [height, width, 3], not {got}",
-        )
-    buffer = io.BytesIO()
-    try:
-        upright = ImageOps.exif_transpose(image)
-        if upright.has_transparency_data or upright.mode == "YCbCr":  # these don't survive in a TIFF
-            upright = upright.convert("RGBA")
-        upright.save(buffer, "TIFF", compression="raw")
-    except (OSError, ValueError) as error:
-        raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"the image is damaged: {error}") from None
-    return buffer.getvalue()
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_IMAGE_BYTES:
-        raise AlterscopeError(
-            Reason.LIMIT_EXCEEDED, f"the image has {size:,} bytes; the limit is {MAX_IMAGE_BYTES:,}"
-        )
+        return response.result
 
 
 def _subject(
-    image: Source, model: str, region: Sequence[int] | None, frame: int | None, allow_out_of_domain: bool
+    image: Source,
+    model: str,
+    region: Sequence[int] | None,
+    frame: int | None,
+    allow_out_of_domain: bool,
+    dicom: bool = False,
 ) -> pb.Subject:
     subject = _message(
-        pb.Subject, model=model, image=read_image(image), frame=frame, allow_out_of_domain=allow_out_of_domain
+        pb.Subject, model=model, frame=frame, allow_out_of_domain=allow_out_of_domain, dicom=dicom
     )
-    if region is not None:
-        try:
-            x, y, width, height = map(operator.index, region)
-            subject.region.CopyFrom(pb.Region(x=x, y=y, width=width, height=height))
-        except (TypeError, ValueError):
-            raise AlterscopeError(
-                Reason.INVALID_ARGUMENT,
-                f"region is {region!r}; it must be four integers: x, y, width, height",
-            ) from None
+    box = None if region is None else _region(region)
+    if frame is None and not dicom and (slide := open_slide(image)):
+        with slide:
+            subject.image = read_image(slide.tile(box and Region(box.x, box.y, box.width, box.height)))
+        subject.MergeFrom(pb.Subject(slide_region=box))
+    else:
+        subject.image = read_image(image)
+        subject.MergeFrom(pb.Subject(region=box))
     return subject
+
+
+def _region(region: Sequence[int]) -> pb.Region:
+    try:
+        x, y, width, height = map(operator.index, region)
+        return pb.Region(x=x, y=y, width=width, height=height)
+    except (TypeError, ValueError):
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"region is {region!r}; it must be four integers: x, y, width, height"
+        ) from None
 
 
 def _message(kind: Callable[..., Request], **fields: object) -> Request:

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable
 
 from alterscope.client import Client
+from alterscope.connection import Credentials
 from alterscope.errors import AlterscopeError, Reason
 
 Folder = str | os.PathLike[str]
@@ -34,7 +35,7 @@ def local(models: Iterable[Folder] | Folder = (), timeout: float | None = None) 
     except BaseException:
         _stop(child, os.getpid())
         raise
-    client = Client(f"127.0.0.1:{port}", timeout)
+    client = Client(f"127.0.0.1:{port}", timeout, Credentials())
     client.on_close = weakref.finalize(client, _stop, child, os.getpid())
     return client
 

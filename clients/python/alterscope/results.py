@@ -40,8 +40,11 @@ class Model:
     classes: list[str]
     input_size: int
     classifies: bool
+    has_gradients: bool
     generates: bool
     counterfactuals: bool
+    locator: str
+    microns_per_pixel: float | None
     card: str = field(repr=False)
 
 
@@ -53,6 +56,24 @@ class Prediction:
     @classmethod
     def of(cls, message: pb.Prediction) -> "Prediction":
         return cls(message.label, {item.label: item.probability for item in message.probabilities})
+
+
+class DicomFile(NamedTuple):
+    name: str
+    sop_instance_uid: str
+    content: bytes
+
+
+class Tile(NamedTuple):
+    prediction: Prediction | None  # None if the tile was refused
+    out_of_domain: bool
+
+    @classmethod
+    def of(cls, message: pb.TileResult) -> "Tile":
+        return cls(
+            Prediction.of(message.prediction) if message.HasField("prediction") else None,
+            message.out_of_domain,
+        )
 
 
 class Frame:
@@ -87,7 +108,9 @@ class Result:
         self.out_of_domain = provenance.out_of_domain
         self.parameters = spell_parameters(parameters) if parameters else {}
         self.summary = report.summary
-        self._report = report
+        self.html = report.html
+        self.dicom = [DicomFile(item.name, item.sop_instance_uid, item.content) for item in report.dicom]
+        self.pictures = {picture.name: picture.image for picture in report.pictures}
 
     @property
     def record(self) -> dict[str, Any]:
@@ -106,10 +129,14 @@ class Result:
         }
 
     def save(self, folder: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> Path:
-        """Write the PNGs, `report.html` and last `record.json`, with `notes` in it. Returns the report."""
+        """Write the files, and last `record.json` with `notes` in it. Returns the report's path."""
         folder = Path(folder)
-        files = self._files() | {picture.name: picture.image for picture in self._report.pictures}
-        files["report.html"] = self._report.html.encode()
+        files = (
+            self._files()
+            | self.pictures
+            | {item.name: item.content for item in self.dicom}
+            | {"report.html": self.html.encode()}
+        )
         earlier = read_record(folder)
         (folder / RECORD).unlink(missing_ok=True)
         for name in set(earlier.get("files", ())) - set(files):
@@ -127,7 +154,7 @@ class Result:
         return {}
 
     def _repr_html_(self) -> str:
-        page = html.escape(self._report.html)
+        page = html.escape(self.html)
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 720px; border: 0"></iframe>'
 
     def __repr__(self) -> str:
@@ -219,11 +246,11 @@ class Explanation(Result):
         self.prediction = Prediction.of(message.prediction)
         self.method, self.target = self.parameters["method"], message.parameters.target
         self.values, self.mask = unpack(message.values).copy(), unpack(message.mask).copy()
-        self._overlay = message.overlay
+        self.overlay_png = message.overlay
 
     @cached_property
     def overlay(self) -> np.ndarray:
-        return _pixels(self._overlay)
+        return _pixels(self.overlay_png)
 
     def _findings(self) -> dict[str, Any]:
         return {"prediction": vars(self.prediction), "mask_share": float(self.mask.mean())}
@@ -231,7 +258,7 @@ class Explanation(Result):
     def _files(self) -> dict[str, bytes]:
         maps = io.BytesIO()
         np.savez(maps, values=self.values, mask=self.mask)
-        return {"overlay.png": self._overlay, "maps.npz": maps.getvalue()}
+        return {"overlay.png": self.overlay_png, "maps.npz": maps.getvalue()}
 
 
 class Sample(Result):

@@ -1,4 +1,4 @@
-"""What both ends of a gRPC connection share: tensors, errors and channel options."""
+"""What both ends of a gRPC connection share: tensors, errors and limits."""
 
 import math
 
@@ -12,6 +12,8 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import common_pb2 as pb
 
 ERROR_DOMAIN = "alterscope"
+REQUEST_ID = "x-request-id"
+MAX_PIXELS = 80_000_000
 MAX_IMAGE_BYTES = 256 * 2**20
 MAX_MESSAGE_BYTES = MAX_IMAGE_BYTES + 2**20
 
@@ -26,17 +28,9 @@ _TRANSPORT_REASONS = {
     grpc.StatusCode.UNIMPLEMENTED: Reason.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED: Reason.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED: Reason.CANCELLED,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.LIMIT_EXCEEDED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Reason.OVERLOADED,
+    grpc.StatusCode.UNAUTHENTICATED: Reason.UNAUTHENTICATED,
 }
-
-
-def open_channel(address: str) -> grpc.Channel:
-    options = [
-        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-        ("grpc.enable_http_proxy", 0),  # or `http_proxy` would send images meant for loopback elsewhere
-        ("grpc.max_reconnect_backoff_ms", 2000),
-    ]
-    return grpc.insecure_channel(address, options)
 
 
 def pack(array: np.ndarray) -> pb.Tensor:

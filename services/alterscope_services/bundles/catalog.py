@@ -1,5 +1,6 @@
 """The set of bundles that a process serves."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,10 +14,14 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 
 class Catalog:
-    """The shipped bundles and those in `folders`. One of the latter hides a shipped one of its name."""
+    """The shipped bundles and those in `folders`. One of the latter hides a shipped one of its name.
 
-    def __init__(self, folders: Iterable[Path] = ()) -> None:
+    A call that names a hash may also get a hidden version, or one from a folder within `store`.
+    """
+
+    def __init__(self, folders: Iterable[Path] = (), store: Path | None = None) -> None:
         self._bundles: dict[str, Bundle] = {}
+        self._store = store
         for bundle in map(Bundle.open, folders):
             if self._bundles.setdefault(bundle.name, bundle).hash != bundle.hash:
                 raise AlterscopeError(
@@ -25,6 +30,7 @@ class Catalog:
         for manifest in SHIPPED.glob(f"*/{MANIFEST}"):
             if manifest.parent.name not in self._bundles:
                 self._bundles[manifest.parent.name] = Bundle.open(manifest.parent)
+        self._versions = {(bundle.name, bundle.hash): bundle for bundle in self._bundles.values()}
 
     def __iter__(self) -> Iterator[Bundle]:
         return (self._bundles[name] for name in sorted(self._bundles))
@@ -38,13 +44,28 @@ class Catalog:
         return self._bundles[name]
 
     def get(self, version: ModelVersion) -> Bundle:
-        bundle = self.named(version.name)
-        if version.hash not in ("", bundle.hash):
-            raise AlterscopeError(
-                Reason.BUNDLE_MISMATCH,
-                f"the services hold different versions of model {bundle.name!r}; give each the same bundle",
-            )
-        return bundle
+        if not version.hash:
+            return self.named(version.name)
+        if (version.name, version.hash) not in self._versions:
+            self._find_versions(version.name)
+        if bundle := self._versions.get((version.name, version.hash)):
+            return bundle
+        self.named(version.name)
+        raise AlterscopeError(
+            Reason.BUNDLE_MISMATCH,
+            f"this service lacks that version of model {version.name!r}; give each service the same bundles",
+        )
+
+    def _find_versions(self, name: str) -> None:
+        known = {bundle.folder for bundle in list(self._versions.values())}
+        for manifest in [
+            *SHIPPED.glob(f"*/{MANIFEST}"),
+            *(self._store.rglob(MANIFEST) if self._store else ()),
+        ]:
+            if manifest.parent.name == name and manifest.parent not in known:
+                with contextlib.suppress(AlterscopeError):  # it may be half copied
+                    bundle = Bundle.open(manifest.parent)
+                    self._versions.setdefault((name, bundle.hash), bundle)
 
 
 def open_model(name_or_folder: str) -> Bundle:

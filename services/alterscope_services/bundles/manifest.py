@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
+ROC = "roc.png"  # the card's picture
 FORMAT_VERSION = 1
 
 
@@ -32,6 +33,7 @@ class ClassifierSpec(Spec):
     one_logit: bool = False  # it has one output, which is positive for the second class
     preprocessing: Preprocessing
     locator: Literal["optic-disc"] | None = None
+    microns_per_pixel: PositiveFloat | None = None  # of its input; a slide is read at this scale
     inner_layer: str = ""  # for SCIM's SHAP and the domain check; an ONNX file has no layers
     last_layer: str = ""  # for CAM
     # For each class, how sure the classifier is of typical real images of it: their median log-odds.

@@ -5,6 +5,7 @@ import numpy as np
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.serving.metrics import IMAGES
 
 
 def class_logits(outputs: np.ndarray) -> np.ndarray:
@@ -20,6 +21,10 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def log_odds(logits: np.ndarray, label: int) -> np.ndarray:
     """How far a class leads its nearest rival. Unlike a probability, this doesn't saturate."""
     return logits[..., label] - np.delete(logits, label, -1).max(-1)
+
+
+def count_image(bundle: Bundle, scores: Scores) -> None:
+    IMAGES.labels(bundle.name, "outside" if scores.strangeness > 1 else "inside").inc()
 
 
 def is_out_of_domain(bundle: Bundle, scores: Scores, allowed: bool) -> bool:

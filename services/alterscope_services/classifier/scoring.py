@@ -10,7 +10,8 @@ from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import class_logits
 from alterscope_services.classifier.domain import describe, strangeness
-from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.engines.engine import Engines
+from alterscope_services.engines.network import Network
 from alterscope_services.imaging.fit import to_planes
 
 PIXELS = "pixels"  # the name of the classifier's normalised input
@@ -27,14 +28,14 @@ class Pass:
         return [Scores(logits=logits, strangeness=strangeness) for logits, strangeness in pairs]
 
 
-def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str = PIXELS) -> Pass:
+def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str | None = None) -> Pass:
     """Score uint8 images [N, H, W, 3]. The result's features include `layer`."""
     spec = bundle.classifier
     usual = (PIXELS, spec.inner_layer, spec.last_layer)
-    taps = () if spec.library == "onnx" else usual if layer in usual else (PIXELS, layer)
-    network = Network(
-        bundle, "classifier.network:build_classifier", taps, stored=spec.file if not taps else ""
-    )
+    # One network serves plain passes and the usual layers alike; an export has no layers.
+    plain = spec.library == "onnx" or (layer is None and engines.use_exports)
+    taps = () if plain else usual if layer in (None, *usual) else (PIXELS, str(layer))
+    network = Network(bundle, "classifier.network:build_classifier", taps)
     planes = to_planes(images)
     outputs, texture, *features = engines[network](planes)
     return assess(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))

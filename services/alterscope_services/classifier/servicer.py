@@ -3,15 +3,20 @@
 import numpy as np
 
 from alterscope.v1.classifier_pb2 import PredictRequest, PredictResponse
+from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.scoring import run_classifier
 from alterscope_services.engines.service import MAX_BATCH, NetworkService
 from alterscope_services.serving.rpc import Context, checked, rpc, within
 
 
 class ClassifierService(NetworkService):
+    def warm(self, bundle: Bundle) -> None:
+        if bundle.manifest.classifier:
+            run_classifier(self.engines, bundle, np.zeros((1, bundle.size, bundle.size, 3), np.uint8))
+
     @rpc
     def Predict(self, request: PredictRequest, context: Context = None) -> PredictResponse:
-        bundle = self.catalog.get(request.model)
+        bundle = self.open(request.model)
         images = checked(request.images, "images", np.uint8, None, bundle.size, bundle.size, 3)
         within("the number of images", len(images), 1, MAX_BATCH)
         return PredictResponse(scores=run_classifier(self.engines, bundle, images).scores())

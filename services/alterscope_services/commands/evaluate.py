@@ -7,11 +7,11 @@ import typer
 
 import alterscope
 from alterscope.cli.output import print_line, progress_bar
-from alterscope_services.commands.options import Data
+from alterscope_services.commands.options import BundleName, Data
 
 
 def evaluate(
-    bundle: Annotated[str, typer.Argument(help="A bundled model's name, or a bundle's folder.")],
+    bundle: BundleName,
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save.")] = Path("evaluation"),
     only: Annotated[

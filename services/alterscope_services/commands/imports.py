@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 import typer
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.commands.options import About, Force, Locator, Output, announce, class_names, origin
+from alterscope_services.commands.options import (
+    About,
+    Force,
+    Locator,
+    MicronsPerPixel,
+    Output,
+    announce,
+    class_names,
+    origin,
+    pairs,
+)
 
 app = typer.Typer(help="Make a bundle of a model that was trained elsewhere.", no_args_is_help=True)
 
@@ -32,6 +42,7 @@ def classifier(
     std: Annotated[str, typer.Option(help="Then divides them.")] = "0.229,0.224,0.225",
     bgr: Annotated[bool, typer.Option("--bgr", help="The model, --mean and --std have blue first.")] = False,
     locator: Locator = None,
+    microns_per_pixel: MicronsPerPixel = None,
     check: Annotated[
         Path | None, typer.Option(help="A CSV of files and the probabilities that you get.")
     ] = None,
@@ -60,13 +71,16 @@ def classifier(
         bgr=bgr,
     )
     spec = ClassifierSpec(
-        library="onnx" if is_onnx else "timm", arch=name, preprocessing=how, locator=locator
+        library="onnx" if is_onnx else "timm",
+        arch=name,
+        preprocessing=how,
+        locator=locator,
+        microns_per_pixel=microns_per_pixel,
     )
-    pairs = {
-        mine.strip(): theirs.strip() for mine, _, theirs in (p.partition("=") for p in mapping.split(","))
-    }
     attached = open_model(generator) if generator else None
-    job = Import(weights, spec, class_names(classes), background, check, attached, pairs, origin(about))
+    job = Import(
+        weights, spec, class_names(classes), background, check, attached, pairs(mapping), origin(about)
+    )
     announce(import_classifier(job, output, force))
 
 

@@ -14,13 +14,31 @@ if TYPE_CHECKING:
     from alterscope_services.bundles.bundle import Bundle
     from alterscope_services.training.card import Origin
 
-Data = Annotated[Path, typer.Argument(help="A folder of class folders, or one with `train` and `test`.")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        help="Class folders, a CSV of files and labels, patient folders or PatchCamelyon's files."
+    ),
+]
+BundleName = Annotated[str, typer.Argument(help="A bundled model's name, or a bundle's folder.")]
+Host = Annotated[str, typer.Option(help="Beyond loopback it needs TLS.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 is any.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the bundle if it exists.")]
 About = Annotated[Path | None, typer.Option(help="Markdown on the data and its credit, for the model card.")]
 Locator = Annotated[
     Literal["optic-disc"] | None, typer.Option(help="How to find the model's subject in a larger image.")
 ]
+MicronsPerPixel = Annotated[
+    float | None, typer.Option(min=0.01, help="Of the model's input; slides are read at this scale.")
+]
+
+
+def pairs(text: str) -> dict[str, str]:
+    """`A=x, B=y` as a mapping."""
+    return {
+        name.strip(): value.strip() for name, _, value in (p.partition("=") for p in text.split(",") if p)
+    }
 
 
 def class_names(text: str) -> list[str]:
@@ -41,5 +59,6 @@ def origin(about: Path | None) -> "Origin":
     return Origin(command, str(from_bytes(about.read_bytes()).best() or "") if about else "")
 
 
-def announce(bundle: "Bundle") -> None:
-    print_line(f"Wrote {bundle.folder}; its README.md is the model card.")
+def announce(bundle: "Bundle | None") -> None:
+    if bundle:
+        print_line(f"Wrote {bundle.folder}; its README.md is the model card.")

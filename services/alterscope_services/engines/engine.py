@@ -1,43 +1,17 @@
 """Engines: the one way to run a network."""
 
-import logging
-import pkgutil
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from pathlib import Path
 
-import numpy as np
-
-from alterscope_services.bundles.bundle import Bundle
+from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.engines.batching import Batcher, Engine
+from alterscope_services.engines.network import ExportError, Network
+from alterscope_services.serving.process import LOG
 from alterscope_services.settings import Settings
 
-if TYPE_CHECKING:
-    from torch import nn
-
-# Takes and returns float32 arrays whose first axis is the batch.
-Engine = Callable[..., list[np.ndarray]]
-
-# Tracing a network patches torch for the whole process, so nothing else may use torch meanwhile.
-TORCH_LOCK = threading.RLock()
-
-
-class ExportError(Exception):
-    """The network has an operator that ONNX lacks, or its export can't be loaded."""
-
-
-@dataclass(frozen=True)
-class Network:
-    """One of a bundle's networks. It is named, not built, so that a cached export needs no torch."""
-
-    bundle: Bundle
-    builder: str  # "module:function" within this package
-    arguments: tuple[str, ...] = ()
-    stored: str = ""  # the bundle's ONNX file of it, if it came as one; then there is nothing to build
-
-    def build(self) -> tuple["nn.Module", list[tuple[int, ...]]]:
-        """The frozen network, and the shape of each input without its batch axis."""
-        return pkgutil.resolve_name(f"alterscope_services.{self.builder}")(self.bundle, *self.arguments)
+BATCH_LIMITS = {"cpu": 4, "cuda": 32}  # a CPU gains nothing from more, and others would wait longer
+SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt", "tensorrt": ".plan"}
 
 
 class Engines:
@@ -46,27 +20,59 @@ class Engines:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._engines: dict[Network, Engine] = {}
-        self._making = threading.Lock()
+        self._making: dict[Network, threading.Lock] = defaultdict(threading.Lock)
+
+    @property
+    def use_exports(self) -> bool:
+        return self._settings.engine not in ("onnx", "torch") or bool(self._settings.exports)
 
     def __getitem__(self, network: Network) -> Engine:
         if network not in self._engines:
-            with self._making:
+            with self._making[network]:
                 if network not in self._engines:
-                    self._engines[network] = self._make(network)
+                    limit = BATCH_LIMITS[
+                        "cuda" if self._settings.engine == "triton" else self._settings.device
+                    ]
+                    self._engines[network] = Batcher(self._make(network), network.kind, limit)
         return self._engines[network]
 
     def _make(self, network: Network) -> Engine:
-        if self._settings.engine == "onnx" or network.stored:
-            from alterscope_services.engines.onnx_runtime import OnnxEngine
+        settings = self._settings
+        if settings.engine != "torch" and self.use_exports and network.export_name:
+            return open_export(network, settings)
+        if settings.engine != "torch" or network.stored:
+            from alterscope_services.engines.onnx_runtime import open_network
 
             try:
-                return OnnxEngine(network, self._settings)
+                return open_network(network, settings)
             except ExportError:
-                logging.getLogger("alterscope").warning(
-                    "%s of %r failed to export or load as ONNX, so it runs on PyTorch",
-                    network.builder,
-                    network.bundle.name,
+                LOG.warning(
+                    "%s of %r failed as ONNX, so it runs on PyTorch", network.kind, network.bundle.name
                 )
-        from alterscope_services.engines.pytorch import TorchEngine
+        from alterscope_services.engines.pytorch import open_module
 
-        return TorchEngine(network, self._settings)
+        return open_module(network, settings)
+
+
+def open_export(network: Network, settings: Settings) -> Engine:
+    if settings.engine == "triton":
+        from alterscope_services.engines.triton_server import TritonEngine
+
+        return TritonEngine(network.export_name, settings.triton_address)
+    path = (settings.exports or Path()) / f"{network.export_name}{SUFFIXES[settings.engine]}"
+    if not settings.exports or not path.is_file():
+        raise AlterscopeError(
+            Reason.UNSUPPORTED_BY_MODEL,
+            f"ALTERSCOPE_EXPORTS holds no {path.name}; export model {network.bundle.name!r} there",
+        )
+    if settings.engine == "tensorrt":
+        from alterscope_services.engines.tensorrt import TensorRtEngine
+
+        return TensorRtEngine(path.read_bytes())
+    if settings.engine == "torchscript":
+        from alterscope_services.engines.pytorch import open_script
+
+        return open_script(path, settings)
+    from alterscope_services.engines.onnx_runtime import OnnxEngine
+
+    return OnnxEngine(path, settings)

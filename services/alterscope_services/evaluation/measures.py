@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
@@ -17,9 +17,15 @@ class Estimate:
     count: int
     format: str = ".3f"
 
+    def within(self, low: float, high: float) -> "Estimate":
+        """With its interval cut to the scale's ends."""
+        return replace(self, low=max(self.low, low), high=min(self.high, high))
+
     def __str__(self) -> str:
         if not self.count:
             return "no images"
+        if math.isnan(self.low):
+            return f"{self.value:{self.format}}"
         return f"{self.value:{self.format}} ({self.low:{self.format}} to {self.high:{self.format}})"
 
 
@@ -46,22 +52,23 @@ def ssim(a: np.ndarray, b: np.ndarray) -> float:
     return float(structural_similarity(a, b, channel_axis=2))
 
 
+def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
+    """Between Gaussians fitted to features [N, D]."""
+    x, y = ((part - part.mean(0)) / math.sqrt(max(1, len(part) - 1)) for part in (a, b))
+    # The trace of the root of the covariances' product is the nuclear norm of this small matrix.
+    shared = np.linalg.norm(x @ y.T, "nuc")
+    return float(
+        np.square(a.mean(0) - b.mean(0)).sum() + np.square(x).sum() + np.square(y).sum() - 2 * shared
+    )
+
+
 def fid(a: np.ndarray, b: np.ndarray) -> Estimate:
-    """The Fréchet distance between Gaussians fitted to features [N, D], with a bootstrap's spread."""
-
-    def distance(a: np.ndarray, b: np.ndarray) -> float:
-        x, y = ((part - part.mean(0)) / math.sqrt(len(part) - 1) for part in (a, b))
-        # The trace of the root of the covariances' product is the nuclear norm of this small matrix.
-        shared = np.linalg.norm(x @ y.T, "nuc")
-        return float(
-            np.square(a.mean(0) - b.mean(0)).sum() + np.square(x).sum() + np.square(y).sum() - 2 * shared
-        )
-
+    """The Fréchet distance, with a bootstrap's spread."""
     if min(len(a), len(b)) < 3:
         return mean([])
-    rng = np.random.default_rng(0)
-    half = 1.96 * float(np.std([distance(rng.choice(a, len(a)), rng.choice(b, len(b))) for _ in range(30)]))
-    value = distance(a, b)
+    rng, value = np.random.default_rng(0), frechet_distance(a, b)
+    again = [frechet_distance(rng.choice(a, len(a)), rng.choice(b, len(b))) for _ in range(30)]
+    half = 1.96 * float(np.std(again))
     return Estimate(value, value - half, value + half, len(a), ".1f")
 
 

@@ -1,4 +1,4 @@
-"""Pretrained networks that look at pictures apart from the classifier. No search or training uses them."""
+"""Pretrained networks that look at pictures apart from the classifier. No search or loss uses them."""
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import distribution
@@ -51,8 +51,8 @@ class Judge:
 class Inception:
     """Pooled features for FID and KID. This is torchvision's Inception v3, not the original FID network."""
 
-    def __init__(self) -> None:
-        self._network = timm.create_model("inception_v3.tv_in1k", pretrained=True, num_classes=0).eval()
+    def __init__(self, pretrained: bool = True) -> None:
+        self._network = timm.create_model("inception_v3.tv_in1k", pretrained, num_classes=0).eval()
 
     @torch.no_grad()
     def __call__(self, image: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class Saliency(Differentiating):
             pixels = self.classifier.normalise(images).requires_grad_()
             outputs, described = self.classifier.tapped(pixels)
         scores = outputs.detach()
-        best = scores.argmax(1, keepdim=True) == torch.arange(scores.shape[1])
+        best = scores.argmax(1, keepdim=True) == torch.arange(scores.shape[1], device=scores.device)
         predicted = torch.where(scores > 0, 1.0, -1.0) if scores.shape[1] == 1 else best.float()
         weights = weights + predicted * (1 - weights.abs().sum(1, keepdim=True))
         return scores, pool(described.detach()), torch.autograd.grad(outputs, pixels, weights)[0]

@@ -8,7 +8,8 @@ import numpy as np
 
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.scoring import PIXELS, Pass, assess, run_classifier
-from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.engines.engine import Engines
+from alterscope_services.engines.network import Network
 from alterscope_services.imaging.fit import to_planes
 
 

@@ -9,12 +9,13 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import common_pb2
 from alterscope.v1.explainer_pb2 import AttributeRequest, AttributeResponse, Attribution
 from alterscope.wire import pack
-from alterscope_services.classifier.decision import is_out_of_domain
+from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.classifier.decision import count_image, is_out_of_domain
 from alterscope_services.classifier.scoring import PIXELS, require_gradients, run_classifier
 from alterscope_services.engines.service import NetworkService
 from alterscope_services.explainer import methods
 from alterscope_services.explainer.probe import Probe, run_with_gradient
-from alterscope_services.serving.rpc import Context, Steps, checked, rpc, stream, within
+from alterscope_services.serving.rpc import Context, Steps, checked, finish, rpc, stream, within
 
 MAX_SAMPLES = 10_000
 
@@ -38,12 +39,25 @@ METHODS = {
 
 
 class ExplainerService(NetworkService):
+    def warm(self, bundle: Bundle) -> None:
+        """For SCIM, the default."""
+        if bundle.manifest.classifier and bundle.classifier.library != "onnx":
+            request = AttributeRequest(
+                model=bundle.version,
+                image=pack(np.zeros((bundle.size, bundle.size, 3), np.uint8)),
+                method=common_pb2.METHOD_CAM,
+                allow_out_of_domain=True,
+            )
+            finish(self._attribute(request))
+            request.MergeFrom(AttributeRequest(method=common_pb2.METHOD_SHAP, layer="inner", samples=2))
+            finish(self._attribute(request))
+
     @rpc
     def Attribute(self, request: AttributeRequest, context: Context = None) -> Iterator[AttributeResponse]:
         yield from stream(self._attribute(request), AttributeResponse)
 
     def _attribute(self, request: AttributeRequest) -> Steps[Attribution]:
-        bundle = self.catalog.get(request.model)
+        bundle = self.open(request.model)
         image = checked(request.image, "image", np.uint8, bundle.size, bundle.size, 3)
         method, samples = _checked_method(request)
         if method.compute is not methods.lime:
@@ -61,7 +75,9 @@ class ExplainerService(NetworkService):
         else:
             forward = run_classifier(self.engines, bundle, image[None], layer)
         (scores,) = forward.scores()
-        is_out_of_domain(bundle, scores, request.allow_out_of_domain)
+        if scores.strangeness > 1 and not request.allow_out_of_domain:
+            count_image(bundle, scores)  # the orchestrator counts those that come back
+            is_out_of_domain(bundle, scores, allowed=False)
         target = int(forward.logits.argmax()) if asked is None else asked
         probe = Probe(self.engines, bundle, image, target, layer, forward.features)
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.engine import Engines, Network
+from alterscope_services.engines.engine import Engines
+from alterscope_services.engines.network import Network
 
 PRIOR_STEPS = 16  # of Euler's method, all the way from noise to a layout
 PALETTE_LIMIT = 1.5  # in deviations; a Gaussian's tails hold stains that no lab makes

@@ -7,6 +7,7 @@ with no scaling at run time; and a palette turns the standardised output into co
 """
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ from torch.nn import functional as F
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import GeneratorSpec
 from alterscope_services.bundles.weights import load_weights
-from alterscope_services.generator.ops import activate, bias_activate, limit, up_convolve, upsample
+from alterscope_services.generator import ops
+from alterscope_services.generator.ops import activate, limit
 
 
 def _dense(inputs: int, outputs: int, bias: float = 0, gain: float = 1) -> nn.Linear:
@@ -51,6 +53,8 @@ class Mapping(nn.Module):
 class StyledConv(nn.Module):
     """Modulate, convolve, demodulate, add noise and bias, activate."""
 
+    operations: Any = ops
+
     def __init__(self, inputs: int, outputs: int, spec: GeneratorSpec, up: bool = False) -> None:
         super().__init__()
         self.up, self.clamp = up, spec.clamp
@@ -64,8 +68,14 @@ class StyledConv(nn.Module):
         style = self.affine(w)  # [N, I]
         demodulation = (style.square() @ self.weight.square().sum((2, 3)).T + 1e-8).rsqrt()  # [N, O]
         x = x * style[:, :, None, None]
-        x = up_convolve(x, self.weight) if self.up else F.conv2d(x, self.weight, padding=1)
-        x = bias_activate(x, demodulation[:, :, None, None], noise, self.noise_strength, self.bias)
+        if self.up:
+            x = F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2)  # [N, O, 2H + 1, 2W + 1]
+            x = self.operations.resample(x, 1, 1, 1)
+        else:
+            x = F.conv2d(x, self.weight, padding=1)
+        x = self.operations.bias_activate(
+            x, demodulation[:, :, None, None], noise, self.noise_strength, self.bias
+        )
         return limit(x, self.clamp)
 
 
@@ -82,6 +92,8 @@ class ToRGB(nn.Module):
 
 
 class Synthesis(nn.Module):
+    operations: Any = ops
+
     def __init__(self, spec: GeneratorSpec) -> None:
         super().__init__()
         first = spec.channels[0]
@@ -112,7 +124,7 @@ class Synthesis(nn.Module):
         for block, i in enumerate(range(self.first_block, len(self.convs), 2), start=1):
             x = self.convs[i](x, styles[:, i], maps[i])
             x = self.convs[i + 1](x, styles[:, i + 1], maps[i + 1])
-            rgb = upsample(rgb) + self.to_rgbs[block](x, styles[:, i + 2])
+            rgb = self.operations.resample(rgb, 2, 1, 2) + self.to_rgbs[block](x, styles[:, i + 2])
         return rgb * palette[:, 1, :, None, None] + palette[:, 0, :, None, None]
 
 
@@ -126,6 +138,14 @@ class Generator(nn.Module):
     def forward(self, z: Tensor, labels: Tensor, palette: Tensor, *maps: Tensor) -> Tensor:
         styles = self.mapping(z, labels)[:, None].expand(-1, self.style_layers, -1)
         return self.synthesis(styles, palette, *maps)
+
+
+def use_operations(network: nn.Module, operations: object) -> nn.Module:
+    """Have the network take `bias_activate` and `resample` from elsewhere, such as `kernels`."""
+    for module in network.modules():
+        if isinstance(module, StyledConv | Synthesis):
+            module.operations = operations
+    return network
 
 
 def _load(bundle: Bundle) -> Generator:

@@ -6,7 +6,7 @@ from alterscope.v1 import generator_pb2 as pb
 from alterscope.v1.common_pb2 import Layout
 from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.engine import Network
+from alterscope_services.engines.network import Network, exported_networks
 from alterscope_services.engines.service import MAX_BATCH, NetworkService
 from alterscope_services.generator.layouts import Sampler, one_hot
 from alterscope_services.imaging.fit import from_planes
@@ -16,9 +16,14 @@ MAX_LATENTS = 4096
 
 
 class GeneratorService(NetworkService):
+    def warm(self, bundle: Bundle) -> None:
+        for network in exported_networks(bundle):
+            if network.builder.startswith("generator"):
+                self.engines[network]
+
     @rpc
     def MapLatents(self, request: pb.MapLatentsRequest, context: Context = None) -> pb.MapLatentsResponse:
-        bundle = self.catalog.get(request.model)
+        bundle = self.open(request.model)
         z = checked(request.z, "z", np.float32, None, bundle.generator.z_dim)
         within("the number of latents", len(z), 1, MAX_LATENTS)
         labels = one_hot(bundle, _label(bundle, request.label), len(z))
@@ -29,7 +34,7 @@ class GeneratorService(NetworkService):
     def SampleLayout(
         self, request: pb.SampleLayoutRequest, context: Context = None
     ) -> pb.SampleLayoutResponse:
-        bundle = self.catalog.get(request.model)
+        bundle = self.open(request.model)
         within("seed", request.seed, 0)
         within("freedom", request.freedom, 0, 1)
         sampler = Sampler(
@@ -44,15 +49,17 @@ class GeneratorService(NetworkService):
 
     @rpc
     def Render(self, request: pb.RenderRequest, context: Context = None) -> pb.RenderResponse:
-        bundle = self.catalog.get(request.model)
+        bundle = self.open(request.model)
         palette, maps = _layout(bundle, request.layout)
         shape = (bundle.generator.style_layers, bundle.generator.w_dim)
         styles = checked(request.styles, "styles", np.float32, None, *shape[len(request.styles.shape) < 3 :])
         within("the number of styles", len(styles), 1, MAX_BATCH)
         synthesis = self.engines[Network(bundle, "generator.network:build_synthesis")]
-        layout = [palette[None], *(m[None, None] for m in maps)]
-        images = [from_planes(synthesis(np.broadcast_to(w, (1, *shape)).copy(), *layout)[0]) for w in styles]
-        return pb.RenderResponse(images=pack(np.concatenate(images)))
+        styles = np.broadcast_to(styles.reshape(len(styles), -1, shape[1]), (len(styles), *shape)).copy()
+        layout = [
+            np.broadcast_to(part, (len(styles), *part.shape)) for part in (palette, *(m[None] for m in maps))
+        ]
+        return pb.RenderResponse(images=pack(from_planes(synthesis(styles, *layout)[0])))
 
 
 def _label(bundle: Bundle, label: int) -> int:

@@ -1,20 +1,30 @@
 """Image files to RGB pixels. Training and serving share this one path."""
 
 import io
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.wire import MAX_PIXELS
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
-MAX_PIXELS = 80_000_000
 
 
-def decode(content: bytes, frame: int | None = None) -> Image.Image:
-    """Decode a file to upright 8-bit RGB. Transparency becomes white; ICC profiles are not applied."""
+def decode(content: bytes, frame: int | None = None, admit: Callable[[int], object] = int) -> Image.Image:
+    """Decode a file to upright 8-bit RGB. Transparency becomes white; ICC profiles are not applied.
+
+    `admit` is told the number of pixels before any is decoded.
+    """
+
+    def check(width: int, height: int) -> None:
+        if width * height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        admit(width * height)
+
     try:
-        image = _to_rgb(_open_dicom(content, frame) if _is_dicom(content) else _open_picture(content, frame))
+        image = _to_rgb((_open_dicom if is_dicom(content) else _open_picture)(content, frame, check))
         image.info.clear()  # no profile or comment may reach a picture that is drawn on this one
         return image
     except AlterscopeError:
@@ -32,32 +42,32 @@ def decode(content: bytes, frame: int | None = None) -> Image.Image:
         ) from None
 
 
-def _is_dicom(content: bytes) -> bool:
+def is_dicom(content: bytes) -> bool:
     """It has the standard's marker, or starts with the first tag of a header or of a bare data set."""
     return content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00")
 
 
-def _open_dicom(content: bytes, frame: int | None) -> Image.Image:
+def _open_dicom(content: bytes, frame: int | None, check: Callable[[int, int], None]) -> Image.Image:
     from alterscope_services.imaging.dicom import DicomImage
 
     image = DicomImage(content)
-    _check_size(image.width, image.height)
+    check(image.width, image.height)
+    if image.is_slide and frame is None:
+        raise AlterscopeError(
+            Reason.UNREADABLE_IMAGE,
+            "the image is a whole slide; send one tile of it, as the SDK does for a region",
+        )
     return image.frame(_choose(frame, image.n_frames))
 
 
-def _open_picture(content: bytes, frame: int | None) -> Image.Image:
+def _open_picture(content: bytes, frame: int | None, check: Callable[[int, int], None]) -> Image.Image:
     image = Image.open(io.BytesIO(content), formats=FORMATS)
     # A camera's MPO file is a JPEG with previews attached.
     if index := _choose(frame, 1 if image.format == "MPO" else getattr(image, "n_frames", 1)):
         image.seek(index)
-    _check_size(*image.size)
+    check(*image.size)
     ImageOps.exif_transpose(image, in_place=True)
     return image
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
 
 
 def _choose(frame: int | None, frames: int) -> int:

@@ -2,28 +2,45 @@
 
 import io
 import warnings
+import zlib
 
 import numpy as np
 import pydicom
 from PIL import Image
-from pydicom import pixels
+from pydicom import filereader, pixels
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.wire import MAX_IMAGE_BYTES
 
 # pydicom's warnings quote the values that they object to, which may be a patient's.
 warnings.filterwarnings("ignore", module="pydicom")
+
+
+def read_dataset(content: bytes) -> pydicom.Dataset:
+    """A file with or without its preamble and header."""
+    file = io.BytesIO(content)
+    filereader.read_preamble(file, force=True)
+    header = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if header.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)  # pydicom would inflate it all, however large
+        if len(inflater.decompress(file.read(), MAX_IMAGE_BYTES)) == MAX_IMAGE_BYTES:
+            raise AlterscopeError(
+                Reason.LIMIT_EXCEEDED, f"the image inflates to over {MAX_IMAGE_BYTES:,} bytes"
+            )
+    return pydicom.dcmread(io.BytesIO(content), force=True)
 
 
 class DicomImage:
     """A DICOM image with the part of Pillow's interface that `decode` needs. Nothing is decoded yet."""
 
     def __init__(self, content: bytes) -> None:
-        self._dataset = dataset = pydicom.dcmread(io.BytesIO(content), force=True)
+        self._dataset = dataset = read_dataset(content)
         if "PixelData" not in dataset:
             raise AlterscopeError(Reason.UNREADABLE_IMAGE, "the DICOM file holds no image, or is cut short")
         dataset.file_meta.setdefault("TransferSyntaxUID", _syntax(dataset))
         self.width, self.height = int(dataset.Columns), int(dataset.Rows)
         self.n_frames = int(dataset.get("NumberOfFrames") or 1)
+        self.is_slide = "TotalPixelMatrixRows" in dataset
 
     def frame(self, index: int) -> Image.Image:
         dataset = self._dataset
@@ -31,7 +48,9 @@ class DicomImage:
         if dataset.PhotometricInterpretation == "PALETTE COLOR":
             colours = pixels.apply_color_lut(values, dataset)
             return Image.fromarray((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8))
-        shown = values / (2**dataset.BitsStored - 1)
+        if values.ndim == 3 and dataset.BitsStored == 8:
+            return Image.fromarray(values.astype(np.uint8, copy=False))
+        shown = values / np.float32(2**dataset.BitsStored - 1)
         if dataset.SamplesPerPixel == 1:
             shown = (
                 _windowed(values, dataset)

@@ -12,13 +12,14 @@ from alterscope.results import Region
 from alterscope_services.imaging.fit import resize_map
 
 MAX_OVERLAY_SIDE = 4096
+SYNTHETIC_WARNING = "Synthetic image drawn by a generative model. Research use only."
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
 
 
 def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
     info, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
     if synthetic:
-        info.add_text("Warning", "Synthetic image drawn by a generative model. Research use only.")
+        info.add_text("Warning", SYNTHETIC_WARNING)
     # Tissue hardly compresses, so more effort would only cost time.
     _as_image(image).save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE, pnginfo=info)
     return buffer.getvalue()
@@ -69,13 +70,13 @@ def heat(image: Image.Image, values: np.ndarray, signed: bool) -> Image.Image:
 
 def spotlight(image: Image.Image, mask: np.ndarray) -> Image.Image:
     """The image, dimmed outside the mask."""
-    return Image.composite(image, image.point(lambda value: value // 4), _stencil(mask, image.size))
+    return Image.composite(image, image.point(lambda value: value // 4), stencil(mask, image.size))
 
 
 def outline(image: Image.Image, mask: np.ndarray) -> Image.Image:
     """The image, with a line just inside the mask's edge."""
     width = max(2, round(max(image.size) / 150))
-    inside = ImageOps.expand(_stencil(mask, image.size), width)
+    inside = ImageOps.expand(stencil(mask, image.size), width)
     core = inside.filter(ImageFilter.BoxBlur(width)).point(lambda value: 255 * (value == 255))
     edge = ImageOps.crop(Image.composite(Image.new("L", inside.size), inside, core), width)
     return Image.composite(Image.new("RGB", image.size, OUTLINE), image, edge)
@@ -105,7 +106,7 @@ class Canvas:
         return image
 
 
-def _stencil(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
+def stencil(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
     smooth = Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BILINEAR)
     return smooth.point(lambda value: 255 * (value > 127))
 

@@ -126,7 +126,7 @@ def _attach(source: Bundle, job: Import) -> tuple[dict[str, object], dict[str, b
 def _flip_rates(bundle: Bundle, examples: list[Example]) -> dict[str, Estimate]:
     model, outcomes = embedded_model(bundle), dict[str, list[bool]]()
     for example in examples:
-        subject = Subject.open(pb.Subject(image=example.path.read_bytes(), allow_out_of_domain=True), model)
+        subject = Subject.open(pb.Subject(image=example.read(), allow_out_of_domain=True), model)
         result = finish(find_counterfactual(subject, pb.CounterfactualParameters(frames=2, alternatives=0)))
         direction = f"{result.original_prediction.label} to {result.parameters.target}"
         outcomes.setdefault(direction, []).append(result.outcome == pb.OUTCOME_FOUND)

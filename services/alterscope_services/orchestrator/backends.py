@@ -1,14 +1,15 @@
 """The four services behind the orchestrator.
 
-A servicer and its gRPC stub have the same methods, so one code path serves both placements.
+A servicer and its `Remote` have the same methods, so one code path serves both placements.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from alterscope.connection import Connection, Credentials
 from alterscope.v1.classifier_pb2 import PredictRequest
 from alterscope.v1.classifier_pb2_grpc import ClassifierServiceStub
 from alterscope.v1.common_pb2 import Layout, Scores
@@ -18,8 +19,9 @@ from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
 from alterscope.v1.explainer_pb2_grpc import ExplainerServiceStub
 from alterscope.v1.generator_pb2 import MapLatentsRequest, RenderRequest, SampleLayoutRequest
 from alterscope.v1.generator_pb2_grpc import GeneratorServiceStub
-from alterscope.wire import open_channel, pack, unpack
+from alterscope.wire import REQUEST_ID, pack, unpack
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.serving.call import current_call
 from alterscope_services.serving.rpc import Steps
 from alterscope_services.settings import Settings
 
@@ -30,20 +32,35 @@ if TYPE_CHECKING:
     from alterscope_services.generator.servicer import GeneratorService
 
 
+class Remote:
+    """A service in other processes. Its calls carry the deadline and the id of the call that they serve."""
+
+    def __init__(self, stub: Callable[..., Any], address: str) -> None:
+        self._connection = Connection(stub, address, Credentials.from_environment())
+
+    def __getattr__(self, method: str) -> Callable[[object], Any]:
+        call, send = (
+            current_call(),
+            self._connection.stream if method == "Attribute" else self._connection.call,
+        )
+        call.check()
+        return lambda request: send(method, request, call.seconds_left, [(REQUEST_ID, call.request_id)])
+
+
 @dataclass(frozen=True)
 class Backends:
-    classifier: "ClassifierService | ClassifierServiceStub"
-    explainer: "ExplainerService | ExplainerServiceStub"
-    generator: "GeneratorService | GeneratorServiceStub"
-    encoder: "EncoderService | EncoderServiceStub"
+    classifier: "ClassifierService | Remote"
+    explainer: "ExplainerService | Remote"
+    generator: "GeneratorService | Remote"
+    encoder: "EncoderService | Remote"
 
     @classmethod
     def connect(cls, settings: Settings) -> Self:
         return cls(
-            ClassifierServiceStub(open_channel(settings.classifier_address)),
-            ExplainerServiceStub(open_channel(settings.explainer_address)),
-            GeneratorServiceStub(open_channel(settings.generator_address)),
-            EncoderServiceStub(open_channel(settings.encoder_address)),
+            Remote(ClassifierServiceStub, settings.classifier_address),
+            Remote(ExplainerServiceStub, settings.explainer_address),
+            Remote(GeneratorServiceStub, settings.generator_address),
+            Remote(EncoderServiceStub, settings.encoder_address),
         )
 
 

@@ -1,6 +1,7 @@
 """A counterfactual request, from its parameters to its pictures."""
 
 import numpy as np
+from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
@@ -16,7 +17,9 @@ from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.orchestrator.search.minimal import minimal
 from alterscope_services.orchestrator.search.strategies import eigenfind, sample
 from alterscope_services.orchestrator.search.trajectory import Trajectory, trace
+from alterscope_services.orchestrator.study import Findings, add_dicom
 from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.serving.metrics import COUNTERFACTUALS
 from alterscope_services.serving.rpc import Steps, within
 
 # Each strategy's search, and its default number of samples.
@@ -65,6 +68,16 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         provenance=provenance,
     )
     result.report.CopyFrom(_report(result, change, trajectory, target))
+    COUNTERFACTUALS.labels(bundle.name, pb.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()).inc()
+    if subject.asked.dicom:
+        drawn = "counterfactual" if outcome == pb.OUTCOME_FOUND else "closest try"
+        row = {
+            "Original": Image.fromarray(editor.original),
+            f"SYNTHETIC {drawn}": Image.fromarray(best.image),
+            "Difference": colourise(change / FULL_CHANGE),
+        }
+        findings = Findings("Counterfactual", result.original_prediction, [row], spell_parameters(parameters))
+        add_dicom(result.report, subject, findings)
     return result
 
 

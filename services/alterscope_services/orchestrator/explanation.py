@@ -14,6 +14,7 @@ from alterscope.wire import pack, unpack
 from alterscope_services.imaging import pictures
 from alterscope_services.orchestrator import scim
 from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.study import Findings, add_dicom
 from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
 from alterscope_services.serving.rpc import Steps, within
 
@@ -46,8 +47,7 @@ class Finding:
     values: np.ndarray
     mask: np.ndarray
     drawn: Image.Image  # on the canvas's region
-    panels: dict[str, bytes]  # by caption
-    files: dict[str, bytes]
+    panels: dict[str, Image.Image]  # by caption
 
 
 def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Explanation]:
@@ -62,13 +62,18 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
     if attribution.HasField("samples"):
         parameters.samples = attribution.samples
     prediction, provenance = predict(bundle, attribution.scores.logits), subject.admit(attribution.scores)
-    title = LOOKS[parameters.method].title
+    title, files = LOOKS[parameters.method].title, {}
+    if parameters.method == common.METHOD_SCIM:
+        panels = {caption: pictures.png(image) for caption, image in finding.panels.items()}
+        files = {f"{caption.lower().replace(' ', '-')}.png": image for caption, image in panels.items()}
+    else:
+        panels = {caption: pictures.preview(image, 448) for caption, image in finding.panels.items()}
     found = (
         f"{title} finds evidence for {parameters.target} in {finding.mask.mean():.0%} of what it saw."
         if finding.mask.any()
         else f"{title} finds no region that supports {parameters.target}."
     )
-    return pb.Explanation(
+    result = pb.Explanation(
         prediction=prediction,
         values=pack(finding.values),
         mask=pack(finding.mask),
@@ -79,14 +84,21 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
             "explanation",
             f"The model says {verdict(prediction)}. {found}",
             provenance,
-            finding.files,
+            files,
             title=title,
-            panels=finding.panels,
+            panels=panels,
             whole=pictures.preview(overlay) if overlay.size != finding.drawn.size else None,
             prediction=prediction,
             parameters=spell_parameters(parameters),
         ),
     )
+    if subject.asked.dicom:
+        rows = [{"The model's evidence, not a lesion": overlay}, finding.panels]
+        evidence = finding.mask if parameters.method == common.METHOD_SCIM else None
+        add_dicom(
+            result.report, subject, Findings(title, prediction, rows, spell_parameters(parameters), evidence)
+        )
+    return result
 
 
 def _checked(given: pb.ExplanationParameters) -> pb.ExplanationParameters:
@@ -117,7 +129,7 @@ def _attribute(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[
         samples=parameters.samples if parameters.HasField("samples") else None,
         layer=parameters.layer,
         seed=parameters.seed,
-        allow_out_of_domain=subject.allow_out_of_domain,
+        allow_out_of_domain=subject.asked.allow_out_of_domain,
     )
     return subject.model.attribute(request)
 
@@ -129,15 +141,13 @@ def _single(
     look, values = LOOKS[parameters.method], unpack(attribution.values)
     mask = scim.strong(scim.smooth(values) if look.fine else values, parameters.threshold)
     drawn, seen = pictures.heat(canvas.region, values, look.signed), Image.fromarray(subject.view.pixels)
-    legend = "red is for the class, and blue against" if look.signed else "brighter is more evidence"
+    legend = "red for, blue against" if look.signed else "brighter is more"
     panels = {
         "Input": seen,
         f"{look.title}: {legend}": drawn,
         "Strongest evidence": pictures.spotlight(seen, mask),
     }
-    return Finding(
-        attribution, values, mask, drawn, {k: pictures.preview(v, 448) for k, v in panels.items()}, {}
-    )
+    return Finding(attribution, values, mask, drawn, panels)
 
 
 def _scim(subject: Subject, parameters: pb.ExplanationParameters, canvas: pictures.Canvas) -> Steps[Finding]:
@@ -158,8 +168,4 @@ def _scim(subject: Subject, parameters: pb.ExplanationParameters, canvas: pictur
         "Intersection": pictures.spotlight(seen, result.mask),
         "Outline": pictures.outline(seen, result.mask),
     }
-    panels = {caption: pictures.png(image) for caption, image in images.items()}
-    files = {f"{caption.lower().replace(' ', '-')}.png": image for caption, image in panels.items()}
-    return Finding(
-        shap, result.values, result.mask, pictures.outline(canvas.region, result.mask), panels, files
-    )
+    return Finding(shap, result.values, result.mask, pictures.outline(canvas.region, result.mask), images)

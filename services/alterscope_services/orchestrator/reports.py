@@ -22,7 +22,7 @@ def verdict(prediction: pb.Prediction) -> str:
     return f"{prediction.label} ({percent(probability(prediction, prediction.label))})"
 
 
-def _data_url(image: bytes) -> str:
+def data_url(image: bytes) -> str:
     kind = "png" if image.startswith(b"\x89PNG") else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
@@ -35,7 +35,7 @@ PAGES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-PAGES.filters.update(percent=percent, probability=probability, verdict=verdict, data_url=_data_url)
+PAGES.filters.update(percent=percent, probability=probability, verdict=verdict, data_url=data_url)
 
 
 def report(

@@ -1,24 +1,39 @@
 """The orchestrator's RPCs."""
 
+import contextlib
+import importlib
 from collections.abc import Iterator
 
+import numpy as np
+
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope.v1.common_pb2 import ModelVersion
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.imaging.pictures import preview
+from alterscope_services.imaging.pictures import colourise
 from alterscope_services.orchestrator.atlas import map_atlas
 from alterscope_services.orchestrator.backends import Backends, Model
+from alterscope_services.orchestrator.classification import classify, classify_tiles
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.drawing import generate, mix_styles, reconstruct
 from alterscope_services.orchestrator.explanation import explain
-from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.subject import Subject, predict
+from alterscope_services.orchestrator.subject import Subject
+from alterscope_services.serving.call import current_call
+from alterscope_services.serving.memory import MemoryBudget
 from alterscope_services.serving.rpc import Context, rpc, stream
+
+BYTES_PER_PIXEL = 12  # while an image is decoded, turned and drawn on
 
 
 class OrchestratorService:
-    def __init__(self, catalog: Catalog, backends: Backends) -> None:
-        self._catalog, self._backends = catalog, backends
+    def __init__(self, catalog: Catalog, backends: Backends, memory: MemoryBudget) -> None:
+        self._catalog, self._backends, self._memory = catalog, backends, memory
+
+    def warm(self, bundle: Bundle) -> None:
+        """Load the libraries that a first call would wait for."""
+        for module in ("captures", "segmentation"):
+            importlib.import_module(f"alterscope_services.dicom.{module}")
+        colourise(np.zeros((1, 1)))
 
     @rpc
     def ListModels(self, request: pb.ListModelsRequest, context: Context = None) -> pb.ListModelsResponse:
@@ -26,27 +41,31 @@ class OrchestratorService:
 
     @rpc
     def Classify(self, request: pb.ClassifyRequest, context: Context = None) -> pb.ClassifyResponse:
-        subject = self._open(request.subject)
-        logits, provenance = subject.classify()
-        prediction = predict(subject.model.bundle, logits)
-        summary, image = f"The model says {verdict(prediction)}.", preview(subject.view.pixels)
-        page = report("classification", summary, provenance, image=image, prediction=prediction)
-        return pb.ClassifyResponse(prediction=prediction, provenance=provenance, report=page)
+        with self._open(request.subject) as subject:
+            return classify(subject)
+
+    @rpc
+    def ClassifyTiles(
+        self, request: pb.ClassifyTilesRequest, context: Context = None
+    ) -> pb.ClassifyTilesResponse:
+        return classify_tiles(self._model(request.model.name, request.model.hash), request)
 
     @rpc
     def FindCounterfactual(
         self, request: pb.FindCounterfactualRequest, context: Context = None
     ) -> Iterator[pb.FindCounterfactualResponse]:
-        steps = find_counterfactual(self._open(request.subject, redraws=True), request.parameters)
-        yield from stream(steps, pb.FindCounterfactualResponse)
+        with self._open(request.subject, redraws=True) as subject:
+            yield from stream(find_counterfactual(subject, request.parameters), pb.FindCounterfactualResponse)
 
     @rpc
     def Explain(self, request: pb.ExplainRequest, context: Context = None) -> Iterator[pb.ExplainResponse]:
-        yield from stream(explain(self._open(request.subject), request.parameters), pb.ExplainResponse)
+        with self._open(request.subject) as subject:
+            yield from stream(explain(subject, request.parameters), pb.ExplainResponse)
 
     @rpc
     def Reconstruct(self, request: pb.ReconstructRequest, context: Context = None) -> pb.ReconstructResponse:
-        return reconstruct(self._open(request.subject, redraws=True))
+        with self._open(request.subject, redraws=True) as subject:
+            return reconstruct(subject)
 
     @rpc
     def Generate(self, request: pb.GenerateRequest, context: Context = None) -> pb.GenerateResponse:
@@ -62,14 +81,22 @@ class OrchestratorService:
     def MapAtlas(self, request: pb.MapAtlasRequest, context: Context = None) -> Iterator[pb.MapAtlasResponse]:
         yield from stream(map_atlas(self._model(request.model), request.parameters), pb.MapAtlasResponse)
 
-    def _model(self, name: str) -> Model:
-        return Model(self._catalog.named(name), self._backends)
+    def _model(self, name: str, hash: str = "") -> Model:
+        bundle = self._catalog.get(ModelVersion(name=name, hash=hash))
+        current_call().model_hash = bundle.hash
+        return Model(bundle, self._backends)
 
-    def _open(self, subject: pb.Subject, redraws: bool = False) -> Subject:
-        model = self._model(subject.model)
+    @contextlib.contextmanager
+    def _open(self, asked: pb.Subject, redraws: bool = False) -> Iterator[Subject]:
+        model, encoded = self._model(asked.model), asked.ByteSize()
         if redraws:
             _ = model.bundle.generator, model.bundle.encoder  # each fails if the bundle lacks it
-        return Subject.open(subject, model)
+        with contextlib.ExitStack() as held:
+            yield Subject.open(
+                asked,
+                model,
+                lambda pixels: held.enter_context(self._memory.hold(BYTES_PER_PIXEL * pixels, encoded)),
+            )
 
 
 def _describe(bundle: Bundle) -> pb.Model:
@@ -79,7 +106,10 @@ def _describe(bundle: Bundle) -> pb.Model:
         classes=bundle.classes,
         input_size=bundle.size,
         classifies=bool(manifest.classifier),
+        has_gradients=bool(manifest.classifier and manifest.classifier.library != "onnx"),
+        locator=(manifest.classifier and manifest.classifier.locator) or "",
         generates=bool(manifest.generator),
         counterfactuals=bool(manifest.classifier and manifest.encoder),
         card=bundle.card,
+        microns_per_pixel=manifest.classifier.microns_per_pixel if manifest.classifier else None,
     )

@@ -1,6 +1,6 @@
 """A request's image and model, opened."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -13,11 +13,12 @@ from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import is_out_of_domain, softmax
-from alterscope_services.imaging.decode import decode
+from alterscope_services.classifier.decision import count_image, is_out_of_domain, softmax
+from alterscope_services.imaging.decode import decode, is_dicom
 from alterscope_services.imaging.fit import View, fit
 from alterscope_services.imaging.optic_disc import find_disc, has_aperture
 from alterscope_services.orchestrator.backends import Model
+from alterscope_services.serving.metrics import STAGE
 
 Parameters = TypeVar("Parameters", bound=Message)
 
@@ -31,18 +32,23 @@ class Subject:
     model: Model
     source: Image.Image
     view: View
-    frame: int | None
-    allow_out_of_domain: bool
+    asked: pb.Subject
 
     @classmethod
-    def open(cls, message: pb.Subject, model: Model) -> Self:
-        preprocessing, asked = model.bundle.classifier.preprocessing, message.region
-        region = Region(asked.x, asked.y, asked.width, asked.height) if message.HasField("region") else None
-        frame = message.frame if message.HasField("frame") else None
-        source = decode(message.image, frame)
+    def open(cls, asked: pb.Subject, model: Model, admit: Callable[[int], object] = int) -> Self:
+        """`admit` is told the number of pixels before any is decoded."""
+        if asked.dicom and not is_dicom(asked.image):
+            raise AlterscopeError(
+                Reason.INVALID_ARGUMENT,
+                "DICOM results go into their image's study, and this image isn't DICOM",
+            )
+        region = _region(asked.region) if asked.HasField("region") else None
+        with STAGE.labels("decode").time():
+            source = decode(asked.image, asked.frame if asked.HasField("frame") else None, admit)
         if region is None and model.bundle.classifier.locator:
-            region = _locate_disc(source, model)
-        return cls(model, source, fit(source, preprocessing, region), frame, message.allow_out_of_domain)
+            with STAGE.labels("locate").time():
+                region = _locate_disc(source, model)
+        return cls(model, source, fit(source, model.bundle.classifier.preprocessing, region), asked)
 
     def classify(self) -> tuple[np.ndarray, pb.Provenance]:
         (scores,) = self.model.score(self.view.pixels[None])
@@ -50,12 +56,23 @@ class Subject:
 
     def admit(self, scores: Scores) -> pb.Provenance:
         """Refuse an image outside the model's domain, unless the caller allows it."""
+        count_image(self.model.bundle, scores)
+        seen = self.view.region
+        if self.asked.HasField("slide_region"):
+            tile = _region(self.asked.slide_region)
+            scaled = np.multiply(seen, np.tile(np.divide(tile[2:], self.source.size), 2))
+            scaled[:2] += tile[:2]
+            seen = Region(*scaled.round().clip(0, 2**31 - 1).astype(int).tolist())
         return pb.Provenance(
             model=self.model.bundle.version,
-            region=pb.Region(**self.view.region._asdict()),
-            frame=self.frame,
-            out_of_domain=is_out_of_domain(self.model.bundle, scores, self.allow_out_of_domain),
+            region=pb.Region(**seen._asdict()),
+            frame=self.asked.frame if self.asked.HasField("frame") else None,
+            out_of_domain=is_out_of_domain(self.model.bundle, scores, self.asked.allow_out_of_domain),
         )
+
+
+def _region(message: pb.Region) -> Region:
+    return Region(message.x, message.y, message.width, message.height)
 
 
 def _locate_disc(source: Image.Image, model: Model) -> Region | None:

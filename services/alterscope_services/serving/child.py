@@ -18,10 +18,14 @@ def main() -> None:
     os.dup2(2, 1)
     try:
         from alterscope_services.bundles.catalog import Catalog
-        from alterscope_services.serving.server import start_server
+        from alterscope_services.serving.server import Server
         from alterscope_services.settings import read_settings
 
-        server = start_server(None, Catalog(map(Path, sys.argv[1:])), read_settings(), port=0)
+        private = dict.fromkeys(("tls_certificate", "caller_authority", "caller_tokens"))
+        server = Server(
+            None, Catalog(map(Path, sys.argv[1:])), read_settings().model_copy(update=private), port=0
+        )
+        server.start()
         answer: dict[str, object] = {"port": server.port}
     except AlterscopeError as error:
         answer = {"reason": error.reason, "message": error.message}

@@ -3,19 +3,19 @@
 import contextlib
 import functools
 import inspect
-import logging
 import time
-import traceback
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar, cast
 
 import grpc
 import numpy as np
-from prometheus_client import Counter, Histogram
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Progress, Tensor
-from alterscope.wire import from_rpc_error, to_status, unpack
+from alterscope.wire import to_status, unpack
+from alterscope_services.serving.call import Call
+from alterscope_services.serving.metrics import LATENCY, REQUESTS
+from alterscope_services.serving.process import log_failure
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Message = TypeVar("Message")
@@ -28,19 +28,9 @@ Steps = Generator[Progress, None, Result]
 # gRPC passes a context; a service in the same process passes none.
 Context = grpc.ServicerContext | None
 
-REQUESTS = Counter("alterscope_requests", "Finished calls.", ["service", "method", "code"])
-LATENCY = Histogram(
-    "alterscope_request_duration_seconds",
-    "Time from the start of a call to its end.",
-    ["service", "method"],
-    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
-)
-
-_log = logging.getLogger("alterscope")
-
 
 def rpc(method: Method) -> Method:
-    """Count and time a servicer's method, and turn its failures into a status with an `ErrorInfo`."""
+    """Count, time and audit a servicer's method, and turn its failures into a status with an `ErrorInfo`."""
     service, name = method.__qualname__.replace("Service", "").split(".")
 
     def unary(self: object, request: object, context: Context = None) -> Any:
@@ -91,28 +81,31 @@ def within(name: str, value: float, low: float, high: float = 2**63 - 1) -> None
 
 @contextlib.contextmanager
 def _observe(service: str, method: str, context: Context) -> Iterator[None]:
-    start, code = time.perf_counter(), grpc.StatusCode.CANCELLED
+    call = Call.start(context) if context else Call()
+    start, code, outcome = time.perf_counter(), grpc.StatusCode.CANCELLED, "CANCELLED"
     try:
         yield
-        code = grpc.StatusCode.OK
+        code, outcome = grpc.StatusCode.OK, "OK"
     except Exception as error:
-        failure = _typed(error, f"{service}.{method}")
-        code = failure.code
+        failure = typed(error, f"{service}.{method}")
+        code, outcome = failure.code, failure.reason
         if context is None:
             raise failure from None
         context.abort_with_status(to_status(failure))
     finally:
+        seconds = time.perf_counter() - start
         REQUESTS.labels(service, method, code.name).inc()
-        LATENCY.labels(service, method).observe(time.perf_counter() - start)
+        LATENCY.labels(service, method).observe(seconds)
+        call.audit(f"{service}.{method}", outcome, seconds)
 
 
-def _typed(error: Exception, call: str) -> AlterscopeError:
+def typed(error: Exception, place: str) -> AlterscopeError:
+    if isinstance(error, AlterscopeError) and error.reason in (Reason.UNAVAILABLE, Reason.UNAUTHENTICATED):
+        # To this server's own caller, these would mean that this server is down, or doesn't know it.
+        return AlterscopeError(Reason.BACKEND_UNAVAILABLE, f"{place} can't use a service behind it: {error}")
     if isinstance(error, AlterscopeError):
         return error
-    if isinstance(error, grpc.RpcError):
-        return from_rpc_error(error)
-    # An exception's text can quote its input, so only its type and place are logged.
-    _log.error("%s in %s\n%s", type(error).__name__, call, "".join(traceback.format_tb(error.__traceback__)))
+    log_failure(error, place)
     return AlterscopeError(
-        Reason.INTERNAL, f"{call} failed with {type(error).__name__}; see the server's log"
+        Reason.INTERNAL, f"{place} failed with {type(error).__name__}; see the server's log"
     )

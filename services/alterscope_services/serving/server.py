@@ -3,13 +3,11 @@
 import importlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from alterscope.errors import AlterscopeError, Reason
 from alterscope.wire import MAX_MESSAGE_BYTES
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.catalog import Catalog
@@ -20,22 +18,60 @@ from alterscope_services.explainer.servicer import ExplainerService
 from alterscope_services.generator.servicer import GeneratorService
 from alterscope_services.orchestrator.backends import Backends, Model
 from alterscope_services.orchestrator.servicer import OrchestratorService
-from alterscope_services.settings import PORTS, Settings, read_settings
+from alterscope_services.serving.memory import MemoryBudget
+from alterscope_services.serving.probes import listen
+from alterscope_services.serving.security import TokenCheck, require_protection, server_credentials
+from alterscope_services.settings import LOOPBACK, PORTS, Settings, read_settings
 
-HOST = "127.0.0.1"
-WORKERS = 32
+OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),  # or a second server could bind the same port, and take half of the calls
+    # Callers reconnect now and then, and so find new replicas and certificates. Calls under way go on.
+    ("grpc.max_connection_age_ms", 120_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
 
 
-@dataclass(frozen=True)
 class Server:
-    grpc_server: grpc.Server
-    health_servicer: health.HealthServicer
-    port: int
+    """One service, or all five. It holds its port from the start, and takes calls after `start`."""
+
+    def __init__(
+        self, service: str | None, catalog: Catalog, settings: Settings, port: int, host: str = LOOPBACK
+    ) -> None:
+        require_protection(host, settings)
+        embedded = embedded_backends(catalog, settings)
+        backends = Backends.connect(settings) if service == "orchestrator" else embedded
+        orchestrator = OrchestratorService(catalog, backends, MemoryBudget(settings.image_megabytes * 2**20))
+        servicers = {"orchestrator": orchestrator, **vars(embedded)}
+        self._catalog, self._servicers = (
+            catalog,
+            {name: servicers[name] for name in ([service] if service else PORTS)},
+        )
+        self._server = grpc.server(
+            ThreadPoolExecutor(settings.max_calls),
+            interceptors=[TokenCheck(settings.caller_tokens)] if settings.caller_tokens else None,
+            options=OPTIONS,
+            maximum_concurrent_rpcs=settings.max_calls,
+        )
+        names = [_register(self._server, name, servicer) for name, servicer in self._servicers.items()]
+        self._health = _add_health_and_reflection(self._server, names)
+        self.port = listen(
+            self._server, host, port, server_credentials(settings) if settings.tls_certificate else None
+        )
+
+    def warm(self) -> None:
+        """Load, and if need be export, what the default calls use."""
+        for servicer in self._servicers.values():
+            for bundle in self._catalog:
+                servicer.warm(bundle)
+
+    def start(self) -> None:
+        self._server.start()
 
     def stop(self, grace: float) -> None:
         """Refuse new calls, and give those under way `grace` seconds to finish."""
-        self.health_servicer.enter_graceful_shutdown()
-        self.grpc_server.stop(grace).wait()
+        self._health.enter_graceful_shutdown()
+        self._server.stop(grace).wait()
 
 
 def embedded_backends(catalog: Catalog, settings: Settings) -> Backends:
@@ -51,25 +87,6 @@ def embedded_backends(catalog: Catalog, settings: Settings) -> Backends:
 def embedded_model(bundle: Bundle) -> Model:
     """A bundle with its services in this process and no server, for offline work."""
     return Model(bundle, embedded_backends(Catalog([bundle.folder]), read_settings()))
-
-
-def start_server(service: str | None, catalog: Catalog, settings: Settings, port: int) -> Server:
-    """Serve one service, or all five, on loopback. Port 0 takes any free port."""
-    embedded = embedded_backends(catalog, settings)
-    backends = Backends.connect(settings) if service == "orchestrator" else embedded
-    servicers = {"orchestrator": OrchestratorService(catalog, backends), **vars(embedded)}
-
-    # By default a second server could bind the same port, and take half of the calls.
-    options = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)]
-    server = grpc.server(ThreadPoolExecutor(WORKERS), options=options)
-    names = [_register(server, name, servicers[name]) for name in ([service] if service else PORTS)]
-    health_servicer = _add_health_and_reflection(server, names)
-    try:
-        port = server.add_insecure_port(f"{HOST}:{port}")
-    except RuntimeError:
-        raise AlterscopeError(Reason.UNAVAILABLE, f"can't listen on port {port}; is it in use?") from None
-    server.start()
-    return Server(server, health_servicer, port)
 
 
 def _register(server: grpc.Server, name: str, servicer: object) -> str:

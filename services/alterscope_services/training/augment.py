@@ -1,7 +1,7 @@
 """Augmentation of training images, so that a network can't live on stain, sharpness or scale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,13 +16,20 @@ class Augmentation:
     degrees: float  # the largest rotation
     shift: float  # the largest shift, as a share of the side
     zoom: tuple[float, float]
-    close_up: float  # the largest zoom of the one image in three that imitates a stronger lens
+    close_ups: float  # the share of the images that imitate a stronger lens
     stain: float  # the deviation of the random mixing of optical densities
+    borrowed: float  # the share of the images that take another's colours
+    scanned: float  # the share of the images that imitate a slide scanner
 
 
+CLOSE_UP = (1.5, 4)  # zooms
 AUGMENTATIONS = {
-    "photograph": Augmentation(degrees=20, shift=0.12, zoom=(0.8, 1.3), close_up=1.3, stain=0.08),
-    "histology": Augmentation(degrees=180, shift=0.2, zoom=(0.8, 1.25), close_up=3.5, stain=0.12),
+    "photograph": Augmentation(
+        degrees=20, shift=0.12, zoom=(0.8, 1.3), close_ups=0, stain=0.08, borrowed=0, scanned=0
+    ),
+    "histology": Augmentation(
+        degrees=180, shift=0.2, zoom=(0.8, 1.25), close_ups=0.45, stain=0.12, borrowed=0.6, scanned=0.4
+    ),
 }
 
 
@@ -33,8 +40,10 @@ def to_tensor(image: Image.Image | np.ndarray) -> Tensor:
 
 def augment(image: Tensor, window: int, how: Augmentation, rng: np.random.Generator) -> Tensor:
     """A random view of `image` [3, S, S], as [3, window, window] at about the same magnification."""
-    image = _warp(image, window, how, rng)
-    image = restain(image, how.stain, rng)
+    image = (
+        _close_up(image, window, how, rng) if rng.random() < how.close_ups else _warp(image, window, how, rng)
+    )
+    image = _scan(image, rng) if rng.random() < how.scanned else restain(image, how.stain, rng)
     image = TF.adjust_saturation(image, rng.uniform(0.5, 1.3))
     image = TF.adjust_contrast(image, rng.uniform(0.7, 1.3))
     image = TF.adjust_gamma(image, _log_uniform(0.7, 1.4, rng))
@@ -64,8 +73,38 @@ def restain(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     return (-density - torch.tensor(lamp).float()).exp().clamp(0, 1)
 
 
+def borrow_colours(image: Tensor, donor: Tensor) -> Tensor:
+    """Give each colour the donor's histogram. With donors of any class, colour tells nothing of the label."""
+    own, wanted = (
+        picture[:, ::3, ::3].flatten(1).quantile(torch.linspace(0, 1, 33), 1).T for picture in (image, donor)
+    )
+    return torch.tensor(
+        np.stack([np.interp(*channel) for channel in zip(image, own, wanted, strict=True)])
+    ).float()
+
+
+def _scan(image: Tensor, rng: np.random.Generator) -> Tensor:
+    """A scanner balances glass to white, and its sections are often paler than a microscope camera's."""
+    white = image[:, ::3, ::3].flatten(1).quantile(0.99, 1)[:, None, None].clamp_min(0.02)
+    density = -(image / white).clamp(0.02, 1).log()
+    green = _log_uniform(0.35, 1.1, rng)  # both dyes absorb it; haematoxylin takes red too
+    wanted = torch.tensor([rng.uniform(0.3, 0.9), 1, rng.uniform(0.3, 0.8)]).float()[:, None, None] * green
+    density = density.lerp(density.mean(0), rng.uniform(0, 0.7))
+    return (-density * wanted / density.mean((1, 2), keepdim=True).clamp_min(0.05)).exp()
+
+
+def _close_up(image: Tensor, window: int, how: Augmentation, rng: np.random.Generator) -> Tensor:
+    """A stronger lens resolves more, while an enlargement is soft; so it gets a meaningless grain."""
+    near = _warp(image, window, replace(how, zoom=CLOSE_UP), rng)
+    noise = torch.randn(1, window, window)
+    grain = TF.gaussian_blur(noise, [7, 7], [rng.uniform(0.6, 1.3)] * 2) - TF.gaussian_blur(
+        noise, [9, 9], [2.0] * 2
+    )
+    return near.clamp_min(0.02) ** (grain / grain.std() * rng.uniform(0, 0.25)).exp()
+
+
 def _warp(image: Tensor, window: int, how: Augmentation, rng: np.random.Generator) -> Tensor:
-    zoom = _log_uniform(1, how.close_up, rng) if rng.random() < 1 / 3 else _log_uniform(*how.zoom, rng)
+    zoom = _log_uniform(*how.zoom, rng)
     angle = math.radians(rng.uniform(-how.degrees, how.degrees))
     scale = window / image.shape[-1] / zoom
     cos, sin, mirror = scale * math.cos(angle), scale * math.sin(angle), rng.choice([-1, 1])

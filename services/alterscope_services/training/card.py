@@ -1,5 +1,6 @@
 """Model cards. Their figures are measured on the stored bundle, through the code that serves it."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from skimage.metrics import peak_signal_noise_ratio
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -15,7 +16,14 @@ from alterscope.errors import AlterscopeError
 from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.bundles.manifest import ROC
 from alterscope_services.classifier.decision import softmax
+from alterscope_services.evaluation.classification import (
+    calibration_error,
+    mean_auc,
+    measure_classes,
+    plot_roc,
+)
 from alterscope_services.evaluation.measures import proportion, ssim
 from alterscope_services.imaging.fit import fit
 from alterscope_services.orchestrator.backends import Model
@@ -43,7 +51,20 @@ class Origin:
     about: str  # Markdown on the data and its credit
 
 
-def classifier_card(bundle: Bundle, data: Dataset, origin: Origin, external: Sequence[Example]) -> str:
+@dataclass(frozen=True)
+class Trial:
+    """How a classifier was trained, and what it is measured on."""
+
+    data: Dataset
+    origin: Origin
+    external: Sequence[Example]
+    folds: Sequence[tuple[Sequence[Example], np.ndarray]]  # each fold's images, and its own model's logits
+    synthetic: int
+
+
+def classifier_card(bundle: Bundle, trial: Trial) -> str:
+    """The card's text. Its ROC plot is written into the bundle's folder."""
+    data, external = trial.data, trial.external
     model, preprocessing = embedded_model(bundle), bundle.classifier.preprocessing
     split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
     scores = [model.score(example.pixels(preprocessing)[None])[0] for example in examples]
@@ -56,26 +77,36 @@ def classifier_card(bundle: Bundle, data: Dataset, origin: Origin, external: Seq
     train = at_most(MAX_IMAGES, data.train)
     baseline = make_pipeline(StandardScaler(), LogisticRegression()).fit(colours(train), _labels(train))
     by_colour = baseline.predict_proba(colours(examples))
+    (bundle.folder / ROC).write_bytes(plot_roc(labels, probabilities, data.classes))
+    folds = [(_labels(fold), softmax(logits)) for fold, logits in trial.folds]
     return CARDS.get_template("classifier.md").render(
         bundle=bundle,
         data=data,
-        origin=origin,
+        origin=trial.origin,
+        synthetic=trial.synthetic,
+        folds=[(len(y), proportion(p.argmax(1) == y), mean_auc(y, p)) for y, p in folds],
+        by_class=measure_classes(labels, probabilities),
+        calibration=calibration_error(labels, probabilities),
         split=split,
         count=len(examples),
         accuracy=proportion(probabilities.argmax(1) == labels),
-        auc=_auc(labels, probabilities),
+        auc=mean_auc(labels, probabilities),
         in_domain=proportion([s.strangeness <= 1 for s in scores]),
         colour_accuracy=proportion(by_colour.argmax(1) == labels),
-        colour_auc=_auc(labels, by_colour),
+        colour_auc=mean_auc(labels, by_colour),
         external=_external(model, external) if external else {},
         external_count=len(external),
         confusion=confusion_matrix(labels, probabilities.argmax(1), labels=range(len(data.classes))).tolist(),
     )
 
 
-def generator_card(bundle: Bundle, data: Dataset, origin: Origin, classifier_text: str) -> str:
+def generator_card(
+    bundle: Bundle, data: Dataset, origin: Origin, classifier: Bundle, fids: dict[int, float]
+) -> str:
     """The classifier's card, followed by a section on the generator."""
     model = embedded_model(bundle)
+    if (classifier.folder / ROC).is_file():
+        shutil.copy(classifier.folder / ROC, bundle.folder)
     split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
     psnr, similarity, flips, turns = zip(*(_redraw(model, example) for example in examples), strict=True)
     section = CARDS.get_template("generator.md").render(
@@ -87,8 +118,9 @@ def generator_card(bundle: Bundle, data: Dataset, origin: Origin, classifier_tex
         ssim=np.mean(similarity),
         flips=proportion(flips),
         turns=proportion(turns),
+        fids=fids,
     )
-    return classifier_text.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
+    return classifier.card.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
 
 
 def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
@@ -96,7 +128,7 @@ def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
     scores, labels, changes, how = [], [], [], model.bundle.classifier.preprocessing
     for example in examples:
         try:
-            subject = Subject.open(pb.Subject(image=example.path.read_bytes()), model)
+            subject = Subject.open(pb.Subject(image=example.read()), model)
         except AlterscopeError:  # the locator found nothing
             continue
         scores.append(model.score(subject.view.pixels[None])[0])
@@ -115,7 +147,7 @@ def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
     if len(set(labels)) > 1:
         probabilities, truth = softmax(np.array([list(s.logits) for s in scores])), np.array(labels)
         right = probabilities.argmax(1) == truth
-        figures |= {"accuracy": proportion(right), "AUC": f"{_auc(truth, probabilities):.3f}"}
+        figures |= {"accuracy": proportion(right), "AUC": f"{mean_auc(truth, probabilities):.3f}"}
         names = [f"recall of {name}" for name in model.bundle.classes]
         if len(names) == 2:
             names = [f"specificity ({names[0]})", f"sensitivity ({names[1]})"]
@@ -145,8 +177,3 @@ def _redraw(model: Model, example: Example) -> tuple[float, float, bool, bool]:
 
 def _labels(examples: Sequence[Example]) -> np.ndarray:
     return np.array([example.label for example in examples])
-
-
-def _auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The mean over the classes present of each one's area against the rest."""
-    return float(np.mean([roc_auc_score(labels == k, probabilities[:, k]) for k in np.unique(labels)]))

@@ -1,8 +1,9 @@
 """Labelled images on disk, and their split into training, validation and test sets."""
 
 import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,23 +11,26 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope.files import find_images
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.imaging.decode import decode
 from alterscope_services.imaging.fit import fit
-from alterscope_services.training.table import named_file, read_table
+from alterscope_services.training.sources import Entry, list_entries, read_content
 
 VALIDATION_FOLDS = 7  # one of these is the validation set
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     path: Path
     label: int
     group: str  # the patient or case; a group never spans two sets
+    row: int | None = None  # within an HDF5 file
+
+    def read(self) -> bytes:
+        return read_content(self.path, self.row)
 
     def pixels(self, preprocessing: Preprocessing) -> np.ndarray:
-        return fit(decode(self.path.read_bytes()), preprocessing).pixels
+        return fit(decode(self.read()), preprocessing).pixels
 
 
 @dataclass(frozen=True)
@@ -46,39 +50,66 @@ class Dataset:
         """Changes when the classes or the training images do, but not when the folder moves."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for example in self.train:
-            digest.update(str(example.label).encode() + example.path.read_bytes())
+            digest.update(str(example.label).encode() + example.read())
         return digest.hexdigest()
 
+    def folds(self, count: int) -> Iterator["Dataset"]:
+        """Stratified, grouped folds of all but the test images. Each fold is the test set of one."""
+        for rest, fold in _split(self.train + self.validation, self.classes, count):
+            yield Dataset(self.classes, *next(_split(rest, self.classes, VALIDATION_FOLDS)), fold)
 
-def read_dataset(folder: Path, classes: Sequence[str] | None = None) -> Dataset:
-    """Read class folders, found either in `folder` or in its `train` and `test` subfolders.
 
-    An optional `labels.csv` in `folder`, with the columns `file` and `group`, names each image's
-    patient or case. The validation set is cut from the training images, whole groups at a time.
-    """
-    root = folder / "train" if (folder / "train").is_dir() else folder
-    found = sorted(path.name for path in root.glob("[!._]*") if path.is_dir())
+def read_dataset(data: Path, classes: Sequence[str] | None = None) -> Dataset:
+    """Unless the data names a validation set, one is cut from the training images, whole groups at a time."""
+    entries = list_entries(data)
+    found = sorted({entry.label for entry in entries if entry.split == "train"})
     classes = list(classes or found)
     if len(set(classes)) < max(2, len(classes)) or not set(classes) <= set(found):
         raise AlterscopeError(
             Reason.BAD_DATA,
-            f"need two or more different classes, each with a folder in {root}; "
+            f"need two or more different classes, each with training images in {data}; "
             f"asked for {classes}, found {found}",
         )
-    groups = _read_groups(folder)
-    examples = list_examples(root, classes, groups)
-    test = list_examples(folder / "test", classes, groups) if root != folder else []
-    check_readable(examples + test)
-    if shared := {e.group for e in examples} & {e.group for e in test}:
-        raise AlterscopeError(Reason.BAD_DATA, f"groups {sorted(shared)} have images in both train and test")
-    return Dataset(classes, *_cut_validation(examples, classes), test)
+    sets = {
+        split: as_examples([entry for entry in entries if entry.split == split], classes)
+        for split in ("train", "validation", "test")
+    }
+    for first, second in itertools.combinations(sets, 2):
+        if shared := sorted({e.group for e in sets[first]} & {e.group for e in sets[second]}):
+            raise AlterscopeError(
+                Reason.BAD_DATA, f"groups {shared[:10]} have images in both {first} and {second}"
+            )
+    check_readable([example for examples in sets.values() for example in examples])
+    if not sets["validation"]:
+        sets["train"], sets["validation"] = next(_split(sets["train"], classes, VALIDATION_FOLDS))
+    return Dataset(classes, **sets)
 
 
-def draw_balanced(examples: Sequence[Example], count: int, rng: np.random.Generator) -> list[Example]:
-    """Draw examples so that every class is equally likely."""
-    labels = np.array([example.label for example in examples])
-    weights = 1 / np.bincount(labels)[labels]
-    return [examples[i] for i in rng.choice(len(examples), count, p=weights / weights.sum())]
+def as_examples(entries: Sequence[Entry], classes: list[str]) -> list[Example]:
+    """The entries of the given classes, class by class."""
+    examples = [
+        Example(entry.path, label, entry.group, entry.row)
+        for label, name in enumerate(classes)
+        for entry in entries
+        if entry.label == name
+    ]
+    if missing := [example.path for example in examples if not example.group]:
+        raise AlterscopeError(
+            Reason.BAD_DATA, f"the table gives no group for {len(missing)} images, such as {missing[0]}"
+        )
+    return examples
+
+
+class Drawer:
+    """Draws examples so that each class has its share of the `weights`, however many images it has."""
+
+    def __init__(self, examples: Sequence[Example], weights: Sequence[float] | None = None) -> None:
+        self._examples, labels = examples, np.array([example.label for example in examples])
+        chances = (np.array(weights)[labels] if weights else 1) / np.bincount(labels)[labels]
+        self._chances = chances / chances.sum()
+
+    def __call__(self, count: int, rng: np.random.Generator) -> list[Example]:
+        return [self._examples[i] for i in rng.choice(len(self._examples), count, p=self._chances)]
 
 
 def at_most(count: int, examples: Sequence[Example]) -> list[Example]:
@@ -92,50 +123,29 @@ def at_most(count: int, examples: Sequence[Example]) -> list[Example]:
     return [examples[index] for _, index in sorted(ranked)[:count]]
 
 
-def _read_groups(folder: Path) -> dict[Path, str] | None:
-    path = folder / "labels.csv"
-    if not path.is_file():
-        return None
-    return {
-        named_file(path, row["file"]): row["group"]
-        for row in read_table(path, "file", "group")
-        if row["group"]
-    }
-
-
-def list_examples(root: Path, classes: list[str], groups: dict[Path, str] | None) -> list[Example]:
-    files = [(path, label) for label, name in enumerate(classes) for path in find_images(root / name)]
-    if groups is None:
-        return [Example(path, label, str(path)) for path, label in files]
-    if missing := [str(path) for path, _ in files if path not in groups]:
-        raise AlterscopeError(
-            Reason.BAD_DATA, f"labels.csv gives no group for {len(missing)} images, such as {missing[0]}"
-        )
-    return [Example(path, label, groups[path]) for path, label in files]
-
-
 def check_readable(examples: list[Example]) -> None:
     problems = []
     for example in examples:
         try:
-            decode(example.path.read_bytes())
+            decode(example.read())
         except (AlterscopeError, OSError) as error:
-            problems.append(f"{example.path} ({error})")
+            problems.append(f"{example.path} ({getattr(error, 'strerror', error)})")
     if problems:
         raise AlterscopeError(
             Reason.BAD_DATA, f"fix or remove these unreadable images: {'; '.join(problems)}"
         )
 
 
-def _cut_validation(examples: list[Example], classes: list[str]) -> tuple[list[Example], list[Example]]:
+def _split(
+    examples: list[Example], classes: list[str], folds: int
+) -> Iterator[tuple[list[Example], list[Example]]]:
     for label, name in enumerate(classes):
         count = len({e.group for e in examples if e.label == label})
-        if count < VALIDATION_FOLDS:
+        if count < folds:
             raise AlterscopeError(
                 Reason.BAD_DATA,
-                f"class {name!r} has {count} images or groups; training needs {VALIDATION_FOLDS} or more",
+                f"class {name!r} has {count} images or groups to split; it needs {folds} or more",
             )
-    folds = StratifiedGroupKFold(VALIDATION_FOLDS, shuffle=True, random_state=0)
-    labels = [e.label for e in examples]
-    train, validation = next(folds.split(labels, labels, [e.group for e in examples]))
-    return [examples[i] for i in train], [examples[i] for i in validation]
+    labels, groups = [e.label for e in examples], [e.group for e in examples]
+    for rest, fold in StratifiedGroupKFold(folds, shuffle=True, random_state=0).split(labels, labels, groups):
+        yield [examples[i] for i in rest], [examples[i] for i in fold]

@@ -11,7 +11,10 @@ A step draws each image in up to two of three ways:
 """
 
 import copy
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,24 +25,13 @@ from alterscope_services.encoder.network import Encoder
 from alterscope_services.generator.network import Generator, unit_power
 from alterscope_services.training.ada import AdaptiveAugmentation
 from alterscope_services.training.discriminator import Discriminator, Features
+from alterscope_services.training.parallel import mixed_precision, over_ranks, synchronised
+from alterscope_services.training.presets import LossWeights
 
 MAX_GRADIENT = 15  # about the usual norm; unclipped, one spike can wreck the generator
 AVERAGING = 0.993  # the shipped weights are a moving average over about 150 steps
 VARIETY = 0.06  # how far apart two styles must draw one edit, in 4 x 4 block means
 LAYOUT_NOISE = 0.2  # added to the coarse maps, which have unit power, to limit what they can carry
-
-
-@dataclass(frozen=True)
-class LossWeights:
-    reconstruction: float = 20
-    sketch: float = 8
-    perceptual: float = 2
-    adversarial: float = 3
-    classifier: float = 0.1
-    colour: float = 3
-    latent: float = 0.3
-    variety: float = 3
-    power: float = 1
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,9 @@ class Autoencoder(nn.Module):
 
 
 class Gan(nn.Module):
-    def __init__(self, model: Autoencoder, features: Features, classifier: nn.Module) -> None:
+    def __init__(
+        self, model: Autoencoder, features: Features, classifier: nn.Module, weights: LossWeights
+    ) -> None:
         super().__init__()
         self.model = model
         self.average = copy.deepcopy(model).requires_grad_(False)
@@ -84,7 +78,14 @@ class Gan(nn.Module):
         self.classifier = classifier.requires_grad_(False)
         self.discriminator = Discriminator(model.labels)
         self.ada = AdaptiveAugmentation()
-        self.weights = LossWeights()
+        self.weights = weights
+
+    @functools.cached_property
+    def _objectives(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """Made at the first step, when the networks are on their device."""
+        return synchronised(self.model, self.generator_losses), synchronised(
+            self.discriminator, self.discriminator_loss
+        )
 
     def generator_losses(
         self, batch: Batch, phase: Phase
@@ -159,15 +160,18 @@ class Gan(nn.Module):
         self, batch: Batch, phase: Phase, optimizers: tuple[torch.optim.Optimizer, ...]
     ) -> dict[str, float]:
         for_model, for_discriminator = optimizers
+        generator_losses, discriminator_loss = self._objectives
         self.discriminator.requires_grad_(False)
-        losses, real, fake, labels = self.generator_losses(batch, phase)
+        with mixed_precision(batch.images.device):
+            losses, real, fake, labels = generator_losses(batch, phase)
         weights = vars(self.weights) | {"adversarial": self.weights.adversarial * phase.realism}
         norm = _descend(for_model, torch.stack([weights[name] * loss for name, loss in losses.items()]).sum())
 
         self.discriminator.requires_grad_(True)
-        losses["discriminator"], sign = self.discriminator_loss(real, batch.labels, fake, labels)
+        with mixed_precision(batch.images.device):
+            losses["discriminator"], sign = discriminator_loss(real, batch.labels, fake, labels)
         _descend(for_discriminator, losses["discriminator"])
-        self.ada.adapt(sign.item())
+        self.ada.adapt(over_ranks(sign))
 
         with torch.no_grad():
             for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):

@@ -1,6 +1,7 @@
 """Two-stage training of a generator and its encoder against a frozen classifier."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,25 @@ import torch
 from torch import Tensor
 
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import EncoderSpec, GeneratorSpec, Preprocessing
+from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Plain
 from alterscope_services.encoder.network import measure_palette
 from alterscope_services.training.augment import AUGMENTATIONS, reorient, restain, to_tensor
-from alterscope_services.training.dataset import Dataset, Example, draw_balanced
+from alterscope_services.training.dataset import Dataset, Drawer, Example
 from alterscope_services.training.discriminator import Features
 from alterscope_services.training.gan import Autoencoder, Batch, Gan, Phase
+from alterscope_services.training.parallel import rank
+from alterscope_services.training.presets import adopt, specify_encoder, specify_generator, weigh
 from alterscope_services.training.run import Run, Stateful
+from alterscope_services.training.snapshots import Snapshots
 
 STAGE_ONE = 300  # steps before edits and the classifier come in; at most a tenth of a short run
 REALISM = 1500  # steps until the adversarial loss has its full weight; early on it would crowd out the layout
-VARIETY_AFTER = 2336  # steps before z is made to matter; by then edits can build glands
+VARIETY_AFTER = 2000  # steps before z is made to matter; by then edits can build glands
 DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
 RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
-WHOLE_EVERY = 4  # every fourth batch has whole images, as serving will
+FID_EVERY = 1000
+WHOLE_EVERY = 4  # among windows, every fourth batch has whole images, as serving will
 
 
 @dataclass(frozen=True)
@@ -33,21 +38,11 @@ class GeneratorRecipe:
     learning_rate: float
     pretrained: bool
     seed: int
-
-
-def specify(size: int, labels: int) -> tuple[GeneratorSpec, EncoderSpec]:
-    """Networks that two CPU cores can train: five blocks, with the layout at 1/16 and 1/8 size."""
-    generator = GeneratorSpec(
-        size=size,
-        labels=labels,
-        z_dim=8,
-        w_dim=64,
-        mapping_layers=2,
-        channels=[128, 64, 48, 32, 16],
-        residual_layers=4,
-    )
-    coarse_maps = sum(stride >= 8 for stride in generator.map_strides)
-    return generator, EncoderSpec(channels=[16, 32, 48, 96], coarse_maps=coarse_maps, detail_noise=0.4)
+    preset: str
+    weighting: str
+    stages: int
+    classifier_weight: float
+    start: Bundle | None = field(repr=False)  # whose generator to go on from, in place of the preset's
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,11 @@ class Batches:
     device: torch.device
 
     def draw(self, count: int, window: int, rng: np.random.Generator) -> Batch:
-        return self.load(draw_balanced(self.examples, count, rng), window, rng)
+        return self.load(self._drawer(count, rng), window, rng)
+
+    @cached_property
+    def _drawer(self) -> Drawer:
+        return Drawer(self.examples)
 
     def load(self, examples: list[Example], window: int, rng: np.random.Generator) -> Batch:
         how = AUGMENTATIONS[self.augmentation]
@@ -78,24 +77,27 @@ class Batches:
 
 
 def fit_generator(
-    data: Dataset,
-    bundle: Bundle,
-    recipe: GeneratorRecipe,
-    steps: int,
-    work: Path,
-    device: torch.device,
-) -> Autoencoder:
-    """Train against the bundle's classifier, and return the averaged networks."""
+    data: Dataset, bundle: Bundle, recipe: GeneratorRecipe, steps: int, work: Path, device: torch.device
+) -> Snapshots:
+    """Train against the bundle's classifier. The snapshots are of the averaged networks."""
     preprocessing, size = bundle.classifier.preprocessing, bundle.size
-    generator, encoder = specify(size, len(data.classes))
-    window = size // 2 // generator.stride * generator.stride
+    torch.manual_seed(recipe.seed)
+    model = _first_networks(recipe, size, data.classes)
+    cell = model.generator_spec.stride * model.generator_spec.constant_size
+    # Tissue is alike all over, so a part shows its class; a photograph's subject must be seen whole.
+    window = max(cell, size // 2 // cell * cell) if recipe.augmentation == "histology" else size
     batches = Batches(data.train, preprocessing, recipe.augmentation, device)
     previews = Batches(data.validation, preprocessing, recipe.augmentation, device)
 
-    torch.manual_seed(recipe.seed)
     examples = batches.draw(16, window, np.random.default_rng(recipe.seed)).images.cpu()
-    gan = Gan(Autoencoder(generator, encoder), Features(recipe.pretrained, examples), Plain(bundle))
+    gan = Gan(
+        model,
+        Features(recipe.pretrained, examples),
+        Plain(bundle),
+        weigh(recipe.weighting, recipe.classifier_weight),
+    )
     gan = gan.to(device).to(memory_format=torch.channels_last)
+    snapshots = Snapshots(gan.average, data, preprocessing, recipe.pretrained)
     drawing = [*gan.model.generator.synthesis.parameters(), *gan.model.encoder.parameters()]
     groups: list[dict[str, Any]] = [{"params": drawing}, {"params": gan.model.generator.mapping.parameters()}]
     optimizers = (
@@ -109,30 +111,44 @@ def fit_generator(
             [*optimizers[0].param_groups, *optimizers[1].param_groups], RATES, strict=True
         ):
             group["lr"] = rate * share
-        if number % WHOLE_EVERY:
-            batch = batches.draw(recipe.batch, window, rng)
-        else:
+        if window < size and number % WHOLE_EVERY == 0:
             batch = batches.draw(max(2, recipe.batch // 4), size, rng)
+        else:
+            batch = batches.draw(recipe.batch, window, rng)
         phase = Phase(
-            edit=number > min(STAGE_ONE, steps / 10),
-            classify=number % 2 == 0,
+            edit=recipe.stages == 1 or number > min(STAGE_ONE, steps / 10),
+            classify=window == size or number % 2 == 0,
             vary=number > VARIETY_AFTER and number % WHOLE_EVERY > 0,
             realism=min(1, 0.1 + number / REALISM),
         )
-        return gan.step(batch, phase, optimizers)
+        figures = gan.step(batch, phase, optimizers)
+        if not rank() and (number % FID_EVERY == 0 or number == steps):
+            figures["FID"] = snapshots.consider(gan.average, number)
+        return figures
 
     state: dict[str, Stateful] = {
         "model": gan.model,
         "average": gan.average,
         "discriminator": gan.discriminator,
         "ada": gan.ada,
+        "snapshots": snapshots,
         "model_optimizer": optimizers[0],
         "discriminator_optimizer": optimizers[1],
     }
-    classifier = bundle.manifest.files["classifier.safetensors"]
-    run = Run(work, "generator", steps, recipe.seed, f"{recipe} {classifier} {data.fingerprint}")
+    networks = bundle.manifest.files["classifier.safetensors"], recipe.start and recipe.start.hash
+    run = Run(work, "generator", steps, recipe.seed, f"{recipe} {networks} {data.fingerprint}")
     run.loop(state, step, lambda: _sheet(gan.average, previews.draw(7, size, np.random.default_rng(0))))
-    return gan.average.cpu().eval()
+    return snapshots
+
+
+def _first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Autoencoder:
+    if not recipe.start:
+        spec = specify_generator(recipe.preset, size, len(classes))
+        return Autoencoder(spec, specify_encoder(spec))
+    spec, state = adopt(recipe.start, size, classes)
+    model = Autoencoder(spec, specify_encoder(spec))
+    model.generator.load_state_dict(state)
+    return model
 
 
 @torch.no_grad()

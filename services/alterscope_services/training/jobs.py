@@ -1,7 +1,7 @@
 """The two trainings from end to end: data in, a bundle out."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,13 +17,16 @@ from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import check_destination, write_bundle
 from alterscope_services.classifier.network import Plain
 from alterscope_services.classifier.scoring import require_gradients
-from alterscope_services.training.card import Origin, classifier_card, generator_card
-from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier
-from alterscope_services.training.dataset import at_most, check_readable, list_examples, read_dataset
+from alterscope_services.training.card import MAX_IMAGES, Origin, Trial, classifier_card, generator_card
+from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier, predict
+from alterscope_services.training.dataset import Example, as_examples, at_most, check_readable, read_dataset
 from alterscope_services.training.directions import find_directions
 from alterscope_services.training.generator import Batches, GeneratorRecipe, fit_generator
 from alterscope_services.training.packaging import find_layers, package_classifier
-from alterscope_services.training.prior import PRIOR, fit_prior
+from alterscope_services.training.parallel import joined, rank
+from alterscope_services.training.prior import fit_prior, specify_prior
+from alterscope_services.training.sources import list_entries
+from alterscope_services.training.synthetic import draw_examples
 
 CPU = torch.device("cpu")
 CLASSIFIER_FILES = ("classifier.safetensors", "domain.safetensors", "background.safetensors")
@@ -44,59 +47,76 @@ class Job:
         """Where checkpoints and sample sheets go. It holds training images, so it stays out of the bundle."""
         return self.output.resolve().with_name(f"{self.output.resolve().name}.training")
 
-    def start(self) -> torch.device:
-        check_destination(self.output, self.force)
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise AlterscopeError(Reason.INVALID_ARGUMENT, "--device is cuda, but PyTorch finds no GPU")
-        return torch.device(self.device)
+
+@dataclass(frozen=True)
+class Extras:
+    """What a classifier's training may do beside fitting one model."""
+
+    classes: list[str] | None
+    class_weights: dict[str, float]
+    locator: Literal["optic-disc"] | None
+    microns_per_pixel: float | None
+    external: Path | None
+    folds: int | None
+    synthetic: Bundle | None
+    synthetic_ratio: float
 
 
-def train_classifier(
-    job: Job,
-    recipe: ClassifierRecipe,
-    classes: list[str] | None,
-    locator: Literal["optic-disc"] | None,
-    external: Path | None,
-) -> Bundle:
-    device, arch = job.start(), recipe.arch.split(".")[0]
+def train_classifier(job: Job, recipe: ClassifierRecipe, extras: Extras) -> Bundle | None:
+    """The bundle; None on every rank but the first."""
+    check_destination(job.output, job.force)
     if recipe.arch not in [*timm.list_models(), *timm.list_pretrained()]:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {recipe.arch!r} isn't a timm model")
-    data = read_dataset(job.data, classes)
-    others = list_examples(external, data.classes, None) if external else []
-    if external and not others:
+    if extras.synthetic and extras.folds:
         raise AlterscopeError(
-            Reason.BAD_DATA, f"{external} has no images in folders named {', '.join(data.classes)}"
+            Reason.INVALID_ARGUMENT,
+            "--folds can't go with --synthetic, whose generator may have seen each fold",
         )
-    check_readable(others)
-    model = fit_classifier(data, recipe, job.steps, job.work, device)
+    data, how = read_dataset(job.data, extras.classes), Preprocessing(size=recipe.size)
+    recipe, others = (
+        _weighted(recipe, extras.class_weights, data.classes),
+        _external(extras.external, data.classes),
+    )
+    drawn = (
+        draw_examples(extras.synthetic, data, extras.synthetic_ratio, job.work) if extras.synthetic else []
+    )
+    folds = []
+    with joined(job.device) as device:
+        for number, fold in enumerate(data.folds(extras.folds) if extras.folds else (), 1):
+            model = fit_classifier(fold, recipe, job.steps, job.work / f"fold-{number}", device)
+            held_out = at_most(MAX_IMAGES, fold.test)
+            folds.append((held_out, predict(model, held_out, how).numpy()))
+        model = fit_classifier(replace(data, train=data.train + drawn), recipe, job.steps, job.work, device)
+    if rank():
+        return None
+
+    described = {"locator": extras.locator, "microns_per_pixel": extras.microns_per_pixel}
     spec, forward = find_layers(
-        model, ClassifierSpec(arch=arch, preprocessing=Preprocessing(size=recipe.size), locator=locator)
+        model,
+        ClassifierSpec.model_validate({"arch": recipe.arch.split(".")[0], "preprocessing": how, **described}),
     )
     manifest, files = package_classifier(
         forward, spec, data.classes, data.train, data.validation, recipe.augmentation
     )
     files[spec.file] = dump_weights(model)
-    return write_bundle(
-        job.output, manifest, files, lambda b: classifier_card(b, data, job.origin, others), job.force
-    )
+    trial = Trial(data, job.origin, others, folds, len(drawn))
+    return write_bundle(job.output, manifest, files, lambda bundle: classifier_card(bundle, trial), job.force)
 
 
-def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bundle:
-    """Write a bundle of the given classifier with a new generator, encoder, prior and directions."""
-    device, preprocessing = job.start(), classifier.classifier.preprocessing
+def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bundle | None:
+    """A bundle of the given classifier with a new generator, encoder, prior and directions."""
+    check_destination(job.output, job.force)
     require_gradients(classifier)
-    if classifier.size % 16 or classifier.size < 64:
-        raise AlterscopeError(
-            Reason.UNSUPPORTED_BY_MODEL,
-            f"a generator's size is a multiple of 16 from 64 up, and this classifier's is {classifier.size}",
-        )
-    data, classifier_text = read_dataset(job.data, classifier.classes), classifier.card
+    data, preprocessing = read_dataset(job.data, classifier.classes), classifier.classifier.preprocessing
     files = {name: classifier.read(name) for name in CLASSIFIER_FILES}
-    model = fit_generator(data, classifier, recipe, job.steps, job.work, device)
+    with joined(job.device) as device:
+        snapshots = fit_generator(data, classifier, recipe, job.steps, job.work, device)
+    if rank():
+        return None
 
-    batches = Batches(data.train, preprocessing, recipe.augmentation, CPU)
+    model, batches = snapshots.best.eval(), Batches(data.train, preprocessing, recipe.augmentation, CPU)
     encoder = dump_weights(model.encoder)  # a prior's checkpoint fits this one encoder
-    prior_steps = min(max(1, job.steps // 4), 3000)
+    prior_steps = min(max(1, job.steps // 2), 6000)
     prior = fit_prior(
         model, batches, prior_steps, recipe.seed, job.work, f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
     )
@@ -108,8 +128,27 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         "prior.safetensors": dump_weights(prior),
         "directions.safetensors": safetensors.numpy.save(find_directions(model, Plain(classifier), batch)),
     }
-    parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": PRIOR}
-    manifest = classifier.manifest.model_copy(update=parts)
+    parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": specify_prior(model)}
     return write_bundle(
-        job.output, manifest, files, lambda b: generator_card(b, data, job.origin, classifier_text), job.force
+        job.output,
+        classifier.manifest.model_copy(update=parts),
+        files,
+        lambda bundle: generator_card(bundle, data, job.origin, classifier, snapshots.fids),
+        job.force,
     )
+
+
+def _weighted(recipe: ClassifierRecipe, weights: dict[str, float], classes: list[str]) -> ClassifierRecipe:
+    if unknown := sorted(set(weights) - set(classes)):
+        raise AlterscopeError(
+            Reason.UNKNOWN_CLASS, f"--class-weights names {unknown[0]!r}; choose from {', '.join(classes)}"
+        )
+    return replace(recipe, class_weights=tuple(weights.get(name, 1) for name in classes))
+
+
+def _external(data: Path | None, classes: list[str]) -> list[Example]:
+    examples = as_examples(list_entries(data), classes) if data else []
+    if data and not examples:
+        raise AlterscopeError(Reason.BAD_DATA, f"{data} has no images of {', '.join(classes)}")
+    check_readable(examples)
+    return examples

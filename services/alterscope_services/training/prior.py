@@ -14,15 +14,20 @@ from alterscope_services.training.gan import Autoencoder
 from alterscope_services.training.generator import Batches
 from alterscope_services.training.run import Run
 
-PRIOR = PriorSpec(channels=96, blocks=6)
 LAYOUTS = 4000
 BATCH = 16
 LEARNING_RATE = 3e-3
 
 
+def specify_prior(model: Autoencoder) -> PriorSpec:
+    """Wider than the grid of a layout is deep, or it couldn't tell the noise in it."""
+    strides = model.generator_spec.map_strides[: model.spec.coarse_maps]
+    return PriorSpec(channels=max(96, 2 * sum((strides[0] // stride) ** 2 for stride in strides)), blocks=6)
+
+
 def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work: Path, name: str) -> Prior:
     torch.manual_seed(seed)
-    prior = Prior(PRIOR, model.generator_spec, model.spec)
+    prior = Prior(specify_prior(model), model.generator_spec, model.spec)
     grids, colours, labels = _encode(model, prior, batches, min(LAYOUTS, 8 * len(batches.examples)), seed)
     for label in range(model.labels):
         prior.palette_mean[label] = colours[labels == label].mean(0)
@@ -45,7 +50,7 @@ def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work:
         optimizer.step()
         return {"loss": loss.item()}
 
-    Run(work, name, steps, seed, f"{PRIOR} {seed}").loop({"prior": prior, "optimizer": optimizer}, step)
+    Run(work, name, steps, seed, str(seed)).loop({"prior": prior, "optimizer": optimizer}, step)
     return prior.eval()
 
 

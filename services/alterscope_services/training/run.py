@@ -19,6 +19,7 @@ from torchvision.utils import save_image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
+from alterscope_services.training.parallel import rank
 
 CHECKPOINT_SECONDS = 120
 
@@ -49,7 +50,7 @@ class Run:
         Each step is seeded by its number, so a resumed run ends with the weights of an unbroken one.
         `sheet` draws the pictures [rows, columns, 3, H, W] that are saved beside each checkpoint.
         """
-        console = Console(stderr=True, soft_wrap=True, highlight=False)
+        console = Console(stderr=True, soft_wrap=True, highlight=False, quiet=rank() > 0)
         first = self._resume(state)
         if first:
             console.print(f"{self.name}: resuming after step {first}")
@@ -57,15 +58,17 @@ class Run:
         history: dict[str, list[float]] = defaultdict(list)
         with Progress(console=console, transient=True) as progress:
             for number in progress.track(range(first + 1, self.steps + 1), description=self.name):
-                rng = np.random.default_rng([self.seed, number])
+                rng = np.random.default_rng([self.seed, number, rank()])
                 torch.manual_seed(rng.integers(2**63))
                 for key, value in step(number, rng).items():
                     if not math.isfinite(value):
                         raise AlterscopeError(
-                            Reason.DIVERGED, f"{self.name} diverged at step {number}: {key} is {value}"
+                            Reason.DIVERGED,
+                            f"{self.name} diverged at step {number}: {key} is {value}; "
+                            f"remove {self._checkpoint} and start again with a lower --learning-rate",
                         )
                     history[key].append(value)
-                if number == self.steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                if not rank() and (number == self.steps or time.monotonic() - saved > CHECKPOINT_SECONDS):
                     self._save(state, number)
                     if sheet:
                         self._save_sheet(sheet(), number)

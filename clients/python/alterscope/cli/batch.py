@@ -13,14 +13,22 @@ from typing import Any
 import typer
 
 from alterscope.cli.output import print_error, print_line
-from alterscope.client import Client, connect, read_image
+from alterscope.client import Client, connect
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images, is_bundle_path
+from alterscope.images import read_image
 from alterscope.launch import local
 from alterscope.results import Model, Result, read_record
+from alterscope.slides import is_slide
 
 # These would fail for every image alike, so the first ends the run.
-_FATAL = (Reason.UNKNOWN_CLASS, Reason.UNSUPPORTED_BY_MODEL, Reason.DAMAGED_BUNDLE, Reason.UNAVAILABLE)
+_FATAL = (
+    Reason.UNKNOWN_CLASS,
+    Reason.UNSUPPORTED_BY_MODEL,
+    Reason.DAMAGED_BUNDLE,
+    Reason.UNAVAILABLE,
+    Reason.UNAUTHENTICATED,
+)
 
 
 def open_client(model: str, server: str | None) -> tuple[Client, str]:
@@ -106,10 +114,10 @@ class Batch:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _one(self, path: Path, relative: Path, extra: dict[str, object]) -> tuple[dict[str, Any], str]:
-        content = read_image(path)
+        content = path if is_slide(path) else read_image(path)
         notes = {
             "source": str(path),
-            "source_hash": hashlib.sha256(content).hexdigest(),
+            "source_hash": _hash(content),
             "options": self.options,
         }
         folder = self.output and self.output / f"{relative}.{self.suffix}"
@@ -130,6 +138,13 @@ class Batch:
         if wanted.items() <= record.items() and all((folder / name).is_file() for name in record["files"]):
             return {key: value for key, value in record.items() if key != "files"} | notes
         return None
+
+
+def _hash(content: bytes | Path) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _normal(path: Path) -> Path:

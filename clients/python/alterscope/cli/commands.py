@@ -35,6 +35,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on e
 Region = Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="The part of each image to look at.")]
 Frame = Annotated[int | None, typer.Option(help="The frame to look at in a file of several, from 0.")]
 Allow = Annotated[bool, typer.Option("--allow-out-of-domain", help="Accept images unlike the training set.")]
+Dicom = Annotated[bool, typer.Option("--dicom", help="Also save DICOM objects for each DICOM image's study.")]
 Force = Annotated[bool, typer.Option("--force", help="Redo and replace saved results.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Samples = Annotated[int | None, typer.Option(help="How many samples to draw. Default: the method's own.")]
@@ -48,12 +49,13 @@ def classify(
     region: Region = None,
     frame: Frame = None,
     allow_out_of_domain: Allow = False,
+    dicom: Dicom = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Print the model's decision on each image."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
+    options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
     client, name = open_client(model, server)
     with client:
         Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force).run(
@@ -77,12 +79,13 @@ def counterfactual(
     region: Region = None,
     frame: Frame = None,
     allow_out_of_domain: Allow = False,
+    dicom: Dicom = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Redraw each image until the decision turns."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
+    options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
     options.update(
         target=target, strategy=strategy, samples=samples, frames=frames, alternatives=alternatives, seed=seed
     )
@@ -116,12 +119,13 @@ def explain(
     region: Region = None,
     frame: Frame = None,
     allow_out_of_domain: Allow = False,
+    dicom: Dicom = False,
     server: Server = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
     """Show where the model looked in each image."""
-    options, inputs = _options(region, frame, allow_out_of_domain), list_inputs(images, output)
+    options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
     options.update(method=method, target=target, samples=samples, layer=layer, seed=seed)
     options.update(threshold=threshold, shap_threshold=shap_threshold)
     client, name = open_client(model, server)
@@ -200,7 +204,11 @@ def models(
                 print_line(f"{found.name}  {found.hash[:12]}  {found.input_size} px  {classes}  ({uses})")
 
 
-def _options(region: str | None, frame: int | None, allow_out_of_domain: bool) -> dict[str, Any]:
+def _options(
+    region: str | None, frame: int | None, allow_out_of_domain: bool, dicom: bool, output: Path | None
+) -> dict[str, Any]:
+    if dicom and not output:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "--dicom needs -o, a folder to save the objects in")
     try:
         box = [int(number) for number in region.replace(",", " ").split()] if region is not None else None
     except ValueError:
@@ -209,4 +217,4 @@ def _options(region: str | None, frame: int | None, allow_out_of_domain: bool) -
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT, f"--region is {region!r}; it must be four integers: X,Y,W,H"
         )
-    return {"region": box, "frame": frame, "allow_out_of_domain": allow_out_of_domain}
+    return {"region": box, "frame": frame, "allow_out_of_domain": allow_out_of_domain, "dicom": dicom}

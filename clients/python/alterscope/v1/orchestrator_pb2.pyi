@@ -125,6 +125,8 @@ class Subject(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     ALLOW_OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
     FRAME_FIELD_NUMBER: _builtins.int
+    DICOM_FIELD_NUMBER: _builtins.int
+    SLIDE_REGION_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The bundle's name."""
     image: _builtins.bytes
@@ -133,9 +135,19 @@ class Subject(_message.Message):
     """Go on although the image is unlike those that the model was trained on."""
     frame: _builtins.int
     """The frame to look at, counted from 0. A file of several frames needs it."""
+    dicom: _builtins.bool
+    """The image is a DICOM file, and the result's report is to hold DICOM objects for its study.
+    For Classify, Explain and FindCounterfactual.
+    """
     @_builtins.property
     def region(self) -> Global___Region:
         """The part to look at. Default: what the model's locator finds or, if it has none, the whole image."""
+
+    @_builtins.property
+    def slide_region(self) -> Global___Region:
+        """If the image is a tile that the caller cut from a slide: where it lay, in level-0 pixels.
+        The result's region is then in those pixels too.
+        """
 
     def __init__(
         self,
@@ -145,10 +157,12 @@ class Subject(_message.Message):
         region: Global___Region | None = ...,
         allow_out_of_domain: _builtins.bool = ...,
         frame: _builtins.int | None = ...,
+        dicom: _builtins.bool = ...,
+        slide_region: Global___Region | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "region", b"region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "allow_out_of_domain", b"allow_out_of_domain", "frame", b"frame", "image", b"image", "model", b"model", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "allow_out_of_domain", b"allow_out_of_domain", "dicom", b"dicom", "frame", b"frame", "image", b"image", "model", b"model", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
     _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
@@ -311,6 +325,36 @@ class Picture(_message.Message):
 Global___Picture: _TypeAlias = Picture  # noqa: Y015
 
 @_typing.final
+class DicomObject(_message.Message):
+    """A DICOM object that belongs in the source's study."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SOP_INSTANCE_UID_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A file name."""
+    sop_instance_uid: _builtins.str
+    """It derives from the source's content, the model and the parameters, so a repeated call repeats it."""
+    content: _builtins.bytes
+    """A DICOM file, in Explicit VR Little Endian."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sop_instance_uid: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "sop_instance_uid", b"sop_instance_uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DicomObject: _TypeAlias = DicomObject  # noqa: Y015
+
+@_typing.final
 class Report(_message.Message):
     """A result as people read it."""
 
@@ -319,6 +363,7 @@ class Report(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     HTML_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
+    DICOM_FIELD_NUMBER: _builtins.int
     summary: _builtins.str
     """What was found, in a sentence or two."""
     html: _builtins.str
@@ -327,16 +372,21 @@ class Report(_message.Message):
     def pictures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Picture]:
         """The pictures of the page that no other field of the result holds."""
 
+    @_builtins.property
+    def dicom(self) -> _containers.RepeatedCompositeFieldContainer[Global___DicomObject]:
+        """If the subject asked for them: pictures, a structured report and, for SCIM, a segmentation."""
+
     def __init__(
         self,
         *,
         summary: _builtins.str = ...,
         html: _builtins.str = ...,
         pictures: _abc.Iterable[Global___Picture] | None = ...,
+        dicom: _abc.Iterable[Global___DicomObject] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["html", b"html", "pictures", b"pictures", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dicom", b"dicom", "html", b"html", "pictures", b"pictures", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -355,6 +405,9 @@ class Model(_message.Message):
     GENERATES_FIELD_NUMBER: _builtins.int
     COUNTERFACTUALS_FIELD_NUMBER: _builtins.int
     CARD_FIELD_NUMBER: _builtins.int
+    MICRONS_PER_PIXEL_FIELD_NUMBER: _builtins.int
+    HAS_GRADIENTS_FIELD_NUMBER: _builtins.int
+    LOCATOR_FIELD_NUMBER: _builtins.int
     input_size: _builtins.int
     """The side of the square image that its networks take or draw, in pixels."""
     classifies: _builtins.bool
@@ -365,6 +418,12 @@ class Model(_message.Message):
     """It has a classifier, a generator and an encoder, so FindCounterfactual and Reconstruct work."""
     card: _builtins.str
     """Its model card, in Markdown."""
+    microns_per_pixel: _builtins.float
+    """The scale of its input, if the bundle records one."""
+    has_gradients: _builtins.bool
+    """Its classifier gives gradients. Without them, LIME is the only method of Explain."""
+    locator: _builtins.str
+    """How it finds its subject in a larger image, such as "optic-disc"; empty if it takes the whole."""
     @_builtins.property
     def version(self) -> _common_pb2.ModelVersion:
         """Its name and hash."""
@@ -383,12 +442,17 @@ class Model(_message.Message):
         generates: _builtins.bool = ...,
         counterfactuals: _builtins.bool = ...,
         card: _builtins.str = ...,
+        microns_per_pixel: _builtins.float | None = ...,
+        has_gradients: _builtins.bool = ...,
+        locator: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel", "microns_per_pixel", b"microns_per_pixel", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "classes", b"classes", "classifies", b"classifies", "counterfactuals", b"counterfactuals", "generates", b"generates", "input_size", b"input_size", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel", "card", b"card", "classes", b"classes", "classifies", b"classifies", "counterfactuals", b"counterfactuals", "generates", b"generates", "has_gradients", b"has_gradients", "input_size", b"input_size", "locator", b"locator", "microns_per_pixel", b"microns_per_pixel", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__microns_per_pixel: _TypeAlias = _typing.Literal["microns_per_pixel"]  # noqa: Y015
+    _WhichOneofArgType__microns_per_pixel: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__microns_per_pixel) -> _WhichOneofReturnType__microns_per_pixel | None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
 
@@ -492,6 +556,92 @@ class ClassifyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClassifyResponse: _TypeAlias = ClassifyResponse  # noqa: Y015
+
+@_typing.final
+class ClassifyTilesRequest(_message.Message):
+    """Request for OrchestratorService.ClassifyTiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    TILES_FIELD_NUMBER: _builtins.int
+    ALLOW_OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
+    allow_out_of_domain: _builtins.bool
+    """Give a prediction even for a tile that is unlike those that the model was trained on."""
+    @_builtins.property
+    def model(self) -> _common_pb2.ModelVersion:
+        """The bundle. With its hash, every batch of a scan gets the same version."""
+
+    @_builtins.property
+    def tiles(self) -> _common_pb2.Tensor:
+        """UINT8 [count, height, width, 3]: up to 64 RGB tiles."""
+
+    def __init__(
+        self,
+        *,
+        model: _common_pb2.ModelVersion | None = ...,
+        tiles: _common_pb2.Tensor | None = ...,
+        allow_out_of_domain: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "tiles", b"tiles"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_out_of_domain", b"allow_out_of_domain", "model", b"model", "tiles", b"tiles"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassifyTilesRequest: _TypeAlias = ClassifyTilesRequest  # noqa: Y015
+
+@_typing.final
+class TileResult(_message.Message):
+    """What the classifier makes of one tile."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREDICTION_FIELD_NUMBER: _builtins.int
+    OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
+    out_of_domain: _builtins.bool
+    """The tile is outside the model's domain."""
+    @_builtins.property
+    def prediction(self) -> Global___Prediction:
+        """Absent if the tile was refused."""
+
+    def __init__(
+        self,
+        *,
+        prediction: Global___Prediction | None = ...,
+        out_of_domain: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["prediction", b"prediction"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["out_of_domain", b"out_of_domain", "prediction", b"prediction"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TileResult: _TypeAlias = TileResult  # noqa: Y015
+
+@_typing.final
+class ClassifyTilesResponse(_message.Message):
+    """Response for OrchestratorService.ClassifyTiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___TileResult]:
+        """In the order of the tiles."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___TileResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassifyTilesResponse: _TypeAlias = ClassifyTilesResponse  # noqa: Y015
 
 @_typing.final
 class CounterfactualParameters(_message.Message):

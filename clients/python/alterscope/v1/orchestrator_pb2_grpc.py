@@ -47,6 +47,11 @@ class OrchestratorServiceStub:
                 request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyRequest.SerializeToString,
                 response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyResponse.FromString,
                 _registered_method=True)
+        self.ClassifyTiles = channel.unary_unary(
+                '/alterscope.v1.OrchestratorService/ClassifyTiles',
+                request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesRequest.SerializeToString,
+                response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesResponse.FromString,
+                _registered_method=True)
         self.FindCounterfactual = channel.unary_stream(
                 '/alterscope.v1.OrchestratorService/FindCounterfactual',
                 request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.FindCounterfactualRequest.SerializeToString,
@@ -94,6 +99,13 @@ class OrchestratorServiceServicer:
 
     def Classify(self, request, context):
         """Classifies an image.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClassifyTiles(self, request, context):
+        """Classifies many tiles that already have the model's input size, as a scan of a slide does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -153,6 +165,11 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.Classify,
                     request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyRequest.FromString,
                     response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyResponse.SerializeToString,
+            ),
+            'ClassifyTiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClassifyTiles,
+                    request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesRequest.FromString,
+                    response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesResponse.SerializeToString,
             ),
             'FindCounterfactual': grpc.unary_stream_rpc_method_handler(
                     servicer.FindCounterfactual,
@@ -242,6 +259,33 @@ class OrchestratorService:
             '/alterscope.v1.OrchestratorService/Classify',
             alterscope_dot_v1_dot_orchestrator__pb2.ClassifyRequest.SerializeToString,
             alterscope_dot_v1_dot_orchestrator__pb2.ClassifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClassifyTiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/alterscope.v1.OrchestratorService/ClassifyTiles',
+            alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesRequest.SerializeToString,
+            alterscope_dot_v1_dot_orchestrator__pb2.ClassifyTilesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,6 +40,8 @@ class OrchestratorServiceStub:
     """Lists the bundles that are served."""
     Classify: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ClassifyRequest, _orchestrator_pb2.ClassifyResponse]
     """Classifies an image."""
+    ClassifyTiles: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ClassifyTilesRequest, _orchestrator_pb2.ClassifyTilesResponse]
+    """Classifies many tiles that already have the model's input size, as a scan of a slide does."""
     FindCounterfactual: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.FindCounterfactualRequest, _orchestrator_pb2.FindCounterfactualResponse]
     """Redraws an image until the decision turns. Streams progress, and then the result."""
     Explain: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.ExplainRequest, _orchestrator_pb2.ExplainResponse]
@@ -65,6 +67,8 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Lists the bundles that are served."""
     Classify: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ClassifyRequest, _orchestrator_pb2.ClassifyResponse]  # type: ignore[assignment]
     """Classifies an image."""
+    ClassifyTiles: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ClassifyTilesRequest, _orchestrator_pb2.ClassifyTilesResponse]  # type: ignore[assignment]
+    """Classifies many tiles that already have the model's input size, as a scan of a slide does."""
     FindCounterfactual: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.FindCounterfactualRequest, _orchestrator_pb2.FindCounterfactualResponse]  # type: ignore[assignment]
     """Redraws an image until the decision turns. Streams progress, and then the result."""
     Explain: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.ExplainRequest, _orchestrator_pb2.ExplainResponse]  # type: ignore[assignment]
@@ -99,6 +103,14 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.ClassifyResponse, _abc.Awaitable[_orchestrator_pb2.ClassifyResponse]]:
         """Classifies an image."""
+
+    @_abc_1.abstractmethod
+    def ClassifyTiles(
+        self,
+        request: _orchestrator_pb2.ClassifyTilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.ClassifyTilesResponse, _abc.Awaitable[_orchestrator_pb2.ClassifyTilesResponse]]:
+        """Classifies many tiles that already have the model's input size, as a scan of a slide does."""
 
     @_abc_1.abstractmethod
     def FindCounterfactual(

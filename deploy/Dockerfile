@@ -1,0 +1,18 @@
+# docker build -f deploy/Dockerfile -t alterscope:0.1.0-cpu .
+# docker build -f deploy/Dockerfile -t alterscope:0.1.0-gpu --build-arg EXTRA=gpu .
+# CUDA's libraries come with the torch wheel, and the driver from the node.
+FROM python:3.12-slim AS build
+ARG EXTRA=cpu
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY clients clients
+COPY services services
+RUN python -m venv /opt/alterscope && /opt/alterscope/bin/pip install --no-cache-dir ".[${EXTRA}]"
+
+FROM python:3.12-slim
+COPY --from=build /opt/alterscope /opt/alterscope
+RUN useradd --uid 10001 --home-dir /tmp alterscope && install -d -o 10001 -m 700 /mnt/spool /mnt/cache
+ENV PATH=/opt/alterscope/bin:$PATH ALTERSCOPE_CACHE=/mnt/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001
+ENTRYPOINT ["alterscope"]
+CMD ["--help"]

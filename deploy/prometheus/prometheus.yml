@@ -1,0 +1,8 @@
+# For deploy/compose. On Kubernetes the pods carry prometheus.io annotations; name their job alterscope.
+global:
+  scrape_interval: 15s
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: alterscope
+    static_configs:
+      - targets: ["gateway:12112"]

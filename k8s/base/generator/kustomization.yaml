@@ -1,0 +1,5 @@
+resources: [../../service]
+nameSuffix: -generator
+labels:
+  - includeSelectors: true
+    pairs: {app.kubernetes.io/component: generator, alterscope/tier: network}

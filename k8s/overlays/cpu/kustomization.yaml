@@ -1,0 +1,3 @@
+resources: [../../base]
+images:
+  - {name: alterscope, newTag: 0.1.0-cpu}

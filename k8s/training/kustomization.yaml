@@ -1,0 +1,3 @@
+namespace: alterscope
+resources: [job.yaml]
+components: [../restricted]

@@ -1,0 +1,29 @@
+"""`alterscope view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import alterscope
+from alterscope.cli.commands import Server
+from alterscope.cli.output import print_line
+from alterscope_services.commands.options import Host, Port
+
+
+def view(
+    port: Port = 8050,
+    host: Host = "127.0.0.1",
+    model: Annotated[
+        list[Path] | None, typer.Option(help="A further bundle's folder; repeat for more.")
+    ] = None,
+    server: Server = None,
+) -> None:
+    """Explore explanations in a browser."""
+    from alterscope_services.serving.web import WebServer
+    from alterscope_services.settings import read_settings
+    from alterscope_services.viewer.app import create_viewer
+
+    web = WebServer(host, port, read_settings(), login=True)
+    with alterscope.connect(server) if server else alterscope.local(model or ()) as client:
+        web.run(create_viewer(alterscope.aio.Client(client)), lambda: print_line(f"Open {web.url}/"))

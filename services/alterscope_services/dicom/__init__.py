@@ -1,0 +1,1 @@
+"""Results as DICOM objects that belong in the source image's study."""

@@ -1,0 +1,80 @@
+"""One queue for each network, in which concurrent calls share batches."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from alterscope_services.serving.call import current_call
+from alterscope_services.serving.metrics import BATCH, QUEUED, STAGE
+
+# Takes and returns float32 arrays whose first axis is the batch.
+Engine = Callable[..., list[np.ndarray]]
+
+
+@dataclass(eq=False)
+class _Job:
+    inputs: Sequence[np.ndarray]
+    outputs: Future[list[np.ndarray]] = field(default_factory=Future)
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+
+class Batcher:
+    """Whoever is first in the queue runs the engine, for itself and for those behind it.
+
+    Nobody waits to fill a batch. A large call joins one batch at a time, so others wait only that long.
+    """
+
+    def __init__(self, engine: Engine, name: str, limit: int) -> None:
+        self._engine, self._name, self._limit = engine, name, limit
+        self._queue, self._busy, self._changed = deque[_Job](), False, threading.Condition()
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        starts = range(0, len(inputs[0]), self._limit)
+        return join([self._serve(_Job([array[i : i + self._limit] for array in inputs])) for i in starts])
+
+    def _serve(self, job: _Job) -> list[np.ndarray]:
+        current_call().check()
+        with self._changed, QUEUED.labels(self._name).track_inprogress():
+            self._queue.append(job)
+            self._changed.wait_for(lambda: job.outputs.done() or (not self._busy and self._queue[0] is job))
+            if job.outputs.done():
+                return job.outputs.result()
+            self._busy, batch = True, [self._queue.popleft()]
+            while self._queue and sum(map(len, batch)) + len(self._queue[0]) <= self._limit:
+                batch.append(self._queue.popleft())
+        try:
+            self._run(batch)
+        finally:
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+        return job.outputs.result()
+
+    def _run(self, batch: list[_Job]) -> None:
+        BATCH.labels(self._name).observe(sum(map(len, batch)))
+        try:
+            with STAGE.labels(self._name).time():
+                outputs = self._engine(*join([job.inputs for job in batch]))
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0].outputs.set_exception(error)
+            else:  # each is tried alone, so that only the bad one fails
+                for job in batch:
+                    self._run([job])
+            return
+        ends = np.cumsum([len(job) for job in batch])
+        for job, end in zip(batch, ends, strict=True):
+            job.outputs.set_result([array[end - len(job) : end] for array in outputs])
+
+
+def join(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Several batches' arrays as one batch's."""
+    return (
+        list(parts[0]) if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    )

@@ -1,0 +1,1 @@
+"""Writing a bundle's networks in the formats that other engines run."""

@@ -1,0 +1,1 @@
+"""The DICOM gateway: a PACS sends an image, and gets the explanation back in its study."""

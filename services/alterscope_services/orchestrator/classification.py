@@ -1,0 +1,34 @@
+"""Classification requests."""
+
+import numpy as np
+from PIL import Image
+
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.classifier.decision import count_image
+from alterscope_services.imaging.pictures import preview
+from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.study import Findings, add_dicom
+from alterscope_services.orchestrator.subject import Subject, predict
+from alterscope_services.serving.rpc import checked
+
+
+def classify(subject: Subject) -> pb.ClassifyResponse:
+    logits, provenance = subject.classify()
+    prediction = predict(subject.model.bundle, logits)
+    summary, image = f"The model says {verdict(prediction)}.", preview(subject.view.pixels)
+    page = report("classification", summary, provenance, image=image, prediction=prediction)
+    if subject.asked.dicom:
+        row = {"The image": subject.source, "What the model saw": Image.fromarray(subject.view.pixels)}
+        add_dicom(page, subject, Findings("Classification", prediction, [row]))
+    return pb.ClassifyResponse(prediction=prediction, provenance=provenance, report=page)
+
+
+def classify_tiles(model: Model, request: pb.ClassifyTilesRequest) -> pb.ClassifyTilesResponse:
+    bundle, response = model.bundle, pb.ClassifyTilesResponse()
+    for scores in model.score(checked(request.tiles, "tiles", np.uint8, None, bundle.size, bundle.size, 3)):
+        count_image(bundle, scores)
+        outside = scores.strangeness > 1
+        prediction = None if outside and not request.allow_out_of_domain else predict(bundle, scores.logits)
+        response.results.add(prediction=prediction, out_of_domain=outside)
+    return response

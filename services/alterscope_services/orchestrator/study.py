@@ -1,0 +1,54 @@
+"""Each pipeline's result as DICOM objects for the source's study."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.imaging.pictures import stencil
+from alterscope_services.orchestrator.subject import Subject
+from alterscope_services.serving.metrics import STAGE
+
+SIDES = {"R": "right", "L": "left", "": "not stated"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    prediction: pb.Prediction
+    pictures: Sequence[Mapping[str, Image.Image]]  # each a row of panels, by caption
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    evidence: np.ndarray | None = None  # a mask over the subject's view
+
+
+def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
+    from alterscope_services.dicom.captures import capture
+    from alterscope_services.dicom.objects import Analysis
+    from alterscope_services.dicom.report import report as structured_report
+    from alterscope_services.dicom.segmentation import segmentation
+    from alterscope_services.dicom.source import Source
+    from alterscope_services.imaging.dicom import read_dataset
+
+    with STAGE.labels("dicom").time():
+        bundle, region = subject.model.bundle, subject.view.region
+        frame = subject.asked.frame if subject.asked.HasField("frame") else None
+        try:
+            source = Source.of(read_dataset(subject.asked.image), subject.source.tobytes(), frame)
+        except Exception as error:  # pydicom raises many types, and may quote a tag
+            raise AlterscopeError(
+                Reason.UNREADABLE_IMAGE, f"the DICOM header is damaged ({type(error).__name__})"
+            ) from None
+        parameters = json.dumps({**findings.parameters, "region": region}, sort_keys=True)
+        analysis, lines = Analysis(source, bundle.version, findings.title, parameters), [report.summary]
+        if source.laterality or bundle.classifier.locator:
+            lines.append(f"{'Eye' if bundle.classifier.locator else 'Side'}: {SIDES[source.laterality]}")
+        report.dicom.extend(capture(analysis, n, lines, row) for n, row in enumerate(findings.pictures, 1))
+        report.dicom.append(structured_report(analysis, findings.prediction, report.summary))
+        if findings.evidence is not None and findings.evidence.any():
+            mask = Image.new("1", subject.source.size)
+            mask.paste(stencil(findings.evidence, region[2:]), region[:2])
+            report.dicom.append(segmentation(analysis, np.asarray(mask), str(findings.parameters["target"])))

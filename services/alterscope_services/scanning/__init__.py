@@ -1,0 +1,1 @@
+"""Scanning a whole slide, as a client of the orchestrator."""

@@ -1,0 +1,1 @@
+"""The reader study: building it, asking the readers, and reporting."""

@@ -1,0 +1,1 @@
+"""The web viewer, a client of the orchestrator."""
