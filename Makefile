@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= clients/python
 
-.PHONY: setup demo test lint protos
+NAME ?= features
+
+.PHONY: setup demo test benchmark lint protos
 
 setup: $(VENV)/.installed
 
@@ -17,6 +19,10 @@ demo: setup
 
 test: setup
 	OMP_NUM_THREADS=1 ALTERSCOPE_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The benchmarks start servers with the tests' helpers.
+benchmark: setup
+	PYTHONPATH=tests $(BIN)/python benchmarks/$(NAME).py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

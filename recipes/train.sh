@@ -12,10 +12,12 @@ ln -sf "$data"/nct-crc/TUM/* other-labs/adenocarcinoma
 ln -sf "$data"/fundus-whole/*_h.jpg "$data"/fundus-whole/*_dr.jpg whole-eyes/normal
 ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
 
-[ -e glaucoma ] || alterscope train classifier data/glaucoma -o glaucoma --classes normal,glaucoma \
-  --locator optic-disc --external whole-eyes --about recipes/glaucoma.md
 [ -e colon-classifier ] || alterscope train classifier data/colon -o colon-classifier \
-  --classes benign,adenocarcinoma --augmentation histology --window 160 --steps 500 \
+  --classes benign,adenocarcinoma --class-weights benign=3 --augmentation histology --window 160 --steps 600 \
   --external other-labs --about recipes/colon.md
 [ -e colon ] || alterscope train generator data/colon -o colon --classifier colon-classifier \
-  --augmentation histology --steps 6500
+  --augmentation histology --steps 12000
+[ -e glaucoma-classifier ] || alterscope train classifier data/glaucoma -o glaucoma-classifier \
+  --classes normal,glaucoma --locator optic-disc --external whole-eyes --about recipes/glaucoma.md
+[ -e glaucoma ] || alterscope train generator data/glaucoma -o glaucoma --classifier glaucoma-classifier \
+  --classifier-weight 0.4 --batch 4 --steps 3000

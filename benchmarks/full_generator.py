@@ -1,0 +1,46 @@
+"""The thesis's 256 px generator beside a large matrix product: make benchmark NAME=full_generator."""
+
+import tempfile
+import timeit
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from alterscope_services.bundles.manifest import Manifest
+from alterscope_services.bundles.weights import dump_weights
+from alterscope_services.bundles.writer import write_bundle
+from alterscope_services.generator.network import Generator
+from alterscope_services.serving.server import embedded_model
+from alterscope_services.training.presets import specify_generator
+
+SIDE = 3072
+
+
+def main(work: Path) -> None:
+    spec = specify_generator("thesis", 256, 0).model_copy(update={"clamp": 256})
+    generator = Generator(spec).requires_grad_(False)
+    with FlopCounterMode(display=False) as counter:
+        maps = (torch.zeros(1, 1, side, side) for side in spec.map_sides)
+        generator.synthesis(torch.ones(1, spec.style_layers, spec.w_dim), torch.ones(1, 2, 3), *maps)
+    files = {"generator.safetensors": dump_weights(generator, half=False)}
+    model = embedded_model(
+        write_bundle(work / "full", Manifest(classes=[], generator=spec), files, str, False)
+    )
+    layout, w, matrix = model.sample_layout(0, 1), np.ones((1, spec.w_dim)), torch.rand(SIDE, SIDE)
+    calls = (lambda: model.render(layout, w), lambda: matrix @ matrix)
+    ours, product = map(
+        median, zip(*([timeit.timeit(call, number=1) for call in calls] for _ in range(9)), strict=True)
+    )
+    flops = counter.get_total_flops() / 1e9
+    print(
+        f"{flops:.1f} GFLOP in {ours:.3f} s: {flops / ours:.0f} GFLOP/s;",
+        f"torch.matmul: {2e-9 * SIDE**3 / product:.0f}",
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
