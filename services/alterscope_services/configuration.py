@@ -4,10 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from charset_normalizer import from_bytes
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.text import read_text
 
 
 class Section(BaseModel):
@@ -26,9 +26,8 @@ FilePath = Annotated[Path, AfterValidator(_beside)]
 
 
 def read_configuration(path: Path, model: type[Model]) -> Model:
-    text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
     try:
-        return model.model_validate(tomllib.loads(text), context=path.absolute().parent)
+        return model.model_validate(tomllib.loads(read_text(path)), context=path.absolute().parent)
     except tomllib.TOMLDecodeError as error:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{path} isn't valid TOML: {error}") from None
     except ValidationError as error:

@@ -7,6 +7,7 @@ import pytest
 
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.training.dataset import Drawer, read_dataset
+from alterscope_services.training.sources import list_entries
 from support import CLASSES, SIZE, encode, fails, texture
 
 
@@ -54,6 +55,12 @@ def test_a_table_of_files_and_labels(folder):
         table.write_text("\n".join(["file,label,patient,split", *rows, row]))
         with fails("BAD_DATA", cause):
             read_dataset(table)
+
+
+@pytest.mark.parametrize("label", ["疽癌", "Müller ✅"])
+def test_a_short_table_in_utf_8_is_never_taken_for_another_encoding(tmp_path, label):
+    (tmp_path / "a.csv").write_text(f"file,label\na.png,{label}", encoding="utf-8")
+    assert list_entries(tmp_path / "a.csv")[0].label == label
 
 
 def test_patient_folders_with_stray_files_and_mixed_images(tmp_path):

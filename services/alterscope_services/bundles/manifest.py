@@ -36,7 +36,7 @@ class ClassifierSpec(Spec):
     microns_per_pixel: PositiveFloat | None = None  # of its input; a slide is read at this scale
     inner_layer: str = ""  # for SCIM's SHAP and the domain check; an ONNX file has no layers
     last_layer: str = ""  # for CAM
-    # For each class, how sure the classifier is of typical real images of it: their median log-odds.
+    # For each class, where typical confidence begins: the lower quartile of real images' log-odds.
     typical_log_odds: list[float] = []
 
     @property

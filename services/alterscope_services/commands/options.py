@@ -51,12 +51,11 @@ def class_names(text: str) -> list[str]:
 
 
 def origin(about: Path | None) -> "Origin":
-    from charset_normalizer import from_bytes
-
+    from alterscope_services.text import read_text
     from alterscope_services.training.card import Origin
 
     command = shlex.join(["alterscope", *(word for word in sys.argv[1:] if word != "--force")])
-    return Origin(command, str(from_bytes(about.read_bytes()).best() or "") if about else "")
+    return Origin(command, read_text(about) if about else "")
 
 
 def announce(bundle: "Bundle | None") -> None:

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
 from alterscope.results import Region
 from alterscope_services.imaging.fit import resize_map
 
-MAX_OVERLAY_SIDE = 4096
+MAX_OVERLAY_SIDE = 4096  # a larger source is shrunk to half of this or less
 SYNTHETIC_WARNING = "Synthetic image drawn by a generative model. Research use only."
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
 
@@ -86,7 +86,8 @@ class Canvas:
     """A copy of a source image, small enough to send, on which the region that a model saw is redrawn."""
 
     def __init__(self, source: Image.Image, region: Region) -> None:
-        self._image = shrink(source, MAX_OVERLAY_SIDE)
+        side = max(source.size)
+        self._image = source if side <= MAX_OVERLAY_SIDE else source.reduce(-(-2 * side // MAX_OVERLAY_SIDE))
         scale = self._image.width / source.width
         left, top = int(region.x * scale), int(region.y * scale)
         self._box = (

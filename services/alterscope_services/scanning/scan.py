@@ -19,7 +19,7 @@ from alterscope.v1.common_pb2 import ModelVersion
 from alterscope_services.imaging.pictures import OUTLINE, colourise, png, preview
 from alterscope_services.orchestrator.reports import report
 from alterscope_services.scanning.grid import Grid
-from alterscope_services.spreadsheet import as_text
+from alterscope_services.text import as_text
 
 Tiles = dict[tuple[int, int], Tile]
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from alterscope.files import write_atomically
-from alterscope_services.spreadsheet import as_text
 from alterscope_services.study.app import TEMPLATES
 from alterscope_services.study.design import STAGES
 from alterscope_services.study.figures import figures, tally
 from alterscope_services.study.store import Study
+from alterscope_services.text import as_text
 
 
 def write_report(study: Study, folder: Path) -> Path:

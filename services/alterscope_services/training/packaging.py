@@ -59,7 +59,7 @@ def package_classifier(
     train = at_most(DOMAIN_IMAGES, train)
     logits, descriptors = measure(at_most(DOMAIN_IMAGES, held_out))
     leads = [log_odds(logits[logits.argmax(1) == label], label) for label in range(len(classes))]
-    typical = [round(float(np.median(lead)), 3) if len(lead) else FALLBACK_LOG_ODDS for lead in leads]
+    typical = [round(float(np.quantile(lead, 0.25)), 3) if len(lead) else FALLBACK_LOG_ODDS for lead in leads]
     background = summarise(np.stack([example.pixels(how) for example in train]))
     return Manifest(classes=classes, classifier=spec.model_copy(update={"typical_log_odds": typical})), {
         "domain.safetensors": safetensors.numpy.save(fit_domain(measure(train)[1], descriptors)),

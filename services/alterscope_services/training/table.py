@@ -4,9 +4,8 @@ import csv
 import io
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.text import read_text
 
 
 def read_table(path: Path, *required: str) -> list[dict[str, str]]:
@@ -14,7 +13,7 @@ def read_table(path: Path, *required: str) -> list[dict[str, str]]:
 
     Titles above the header and empty rows are passed over, and cells are stripped.
     """
-    text = str(from_bytes(path.read_bytes()).best() or "")
+    text = read_text(path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:

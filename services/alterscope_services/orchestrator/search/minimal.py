@@ -20,6 +20,8 @@ from alterscope_services.serving.rpc import Steps
 SURE_ENOUGH = 9.2  # log-odds of 99.99%; no more is asked, however sure a typical image makes the classifier
 FREEDOMS = (0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)  # of each edit's layout, in the order they are tried
 EMPHASIS = 0.25  # how far a style goes past the target's, as a share of the way from the original's
+TRUNCATION = 0.6  # of each style, towards the mean of the target's; rare styles draw odd textures
+MEAN_OF = 32
 FEWEST_EDITS = 4
 HALVINGS = 5
 ALL_GRAIN = 0.2  # an edit that gives back this share of the pixels also has all of the original's grain
@@ -29,9 +31,10 @@ GRID = 4
 def minimal(editor: Editor, samples: int, wanted: int, rng: np.random.Generator) -> Steps[list[Attempt]]:
     goal = min(editor.model.bundle.classifier.typical_log_odds[editor.target], SURE_ENOUGH)
     enough, convincing, weak, need = max(wanted, FEWEST_EDITS), [], [], None
+    usual = editor.random_styles(MEAN_OF, rng).mean(0)
     for index, freedom in zip(range(max(samples, wanted)), itertools.cycle(FREEDOMS)):
         yield Progress(stage="Shrinking edits", fraction=min(index / enough, 1))
-        (w,) = editor.random_styles(1, rng)
+        w = usual + TRUNCATION * (editor.random_styles(1, rng)[0] - usual)
         edit = Edit(w + EMPHASIS * (w - editor.w), editor.loosen(freedom, rng))
         drawn = editor.render(edit)
         whole = editor.judge(edit, editor.compositor.paste(drawn, None))

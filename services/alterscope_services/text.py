@@ -1,4 +1,12 @@
-"""Writing for a spreadsheet."""
+"""Text files as users save them, and cells as a spreadsheet reads them."""
+
+from pathlib import Path
+
+from ftfy import guess_bytes
+
+
+def read_text(path: Path) -> str:
+    return guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
 
 
 def as_text(cell: str) -> str:
