@@ -1,5 +1,7 @@
 """A counterfactual request, from its parameters to its pictures."""
 
+import zlib
+
 import numpy as np
 from PIL import Image
 
@@ -45,7 +47,9 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         outcome, best, others = pb.OUTCOME_RECONSTRUCTION_TURNS, unedited, []
         trajectory = Trajectory({0.0: editor.judge(unedited.edit, editor.original), 1.0: unedited}, {}, None)
     else:
-        search, rng = STRATEGIES[parameters.strategy][0], np.random.default_rng(parameters.seed)
+        # The image joins the seed, or every patient would get the same new tissue.
+        rng = np.random.default_rng([parameters.seed, zlib.crc32(editor.original.tobytes())])
+        search = STRATEGIES[parameters.strategy][0]
         best, *others = yield from search(editor, parameters.samples, 1 + parameters.alternatives, rng)
         outcome = pb.OUTCOME_FOUND if best.logits.argmax() == target else pb.OUTCOME_NOT_FOUND
         trajectory = yield from trace(editor, best, parameters.frames)

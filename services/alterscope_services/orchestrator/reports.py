@@ -3,6 +3,7 @@
 import base64
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from alterscope.v1 import orchestrator_pb2 as pb
 
@@ -24,7 +25,7 @@ def verdict(prediction: pb.Prediction) -> str:
 
 def data_url(image: bytes) -> str:
     kind = "png" if image.startswith(b"\x89PNG") else "jpeg"
-    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+    return Markup(f"data:image/{kind};base64,{base64.b64encode(image).decode()}")  # base64 needs no escaping
 
 
 PAGES = Environment(

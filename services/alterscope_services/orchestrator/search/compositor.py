@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 GRAIN_SCALE = 1.5  # in pixels; detail below this is grain, and detail above it is structure
-OWN_GRAIN = 0.6  # how much of the original's grain comes in
+OWN_GRAIN = 0.75  # how much of the original's grain comes in
 LOST_GRAIN = 0.26  # how much of the drawing's gives way, so that the whole stays as sharp as it was
 
 

@@ -1,7 +1,7 @@
 """The default search: the smallest edit that convinces the classifier, also after JPEG and a quarter turn.
 
 An edit that only just crosses the boundary shows nothing, so it must make the classifier as sure as it is
-of a typical real image of the target. Each of a few whole edits, from close to the image's own layout to
+of typical real images of the target. Each of a few whole edits, from close to the image's own layout to
 free of it, gives back as much of the original as that allows. The one that changes least wins.
 """
 
@@ -9,49 +9,51 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+from skimage.metrics import structural_similarity
 
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.imaging.fit import resize_map
 from alterscope_services.imaging.pictures import disturb
-from alterscope_services.orchestrator.search.compositor import blur, distance
+from alterscope_services.orchestrator.search.compositor import blur
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.serving.rpc import Steps
 
 SURE_ENOUGH = 9.2  # log-odds of 99.99%; no more is asked, however sure a typical image makes the classifier
-FREEDOMS = (0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)  # of each edit's layout, in the order they are tried
-EMPHASIS = 0.25  # how far a style goes past the target's, as a share of the way from the original's
-TRUNCATION = 0.6  # of each style, towards the mean of the target's; rare styles draw odd textures
-MEAN_OF = 32
+FREEDOMS = (0, 0, 0.5, 0.8, 0.65, 0.8, 1, 1)  # of each edit's layout, in the order they are tried
+AFTER_JPEG = 0.6  # the share of the goal that will do then, since compression costs any image some confidence
 FEWEST_EDITS = 4
 HALVINGS = 5
-ALL_GRAIN = 0.2  # an edit that gives back this share of the pixels also has all of the original's grain
+# An edit gives back the original's grain first, and whole pixels mostly after that: grain costs less of the
+# other diagnosis. From 0 to 1, the grain is all back at ALL_GRAIN, and the share of pixels is this power.
+ALL_GRAIN = 0.35
+PIXEL_POWER = 1.75
 GRID = 4
 
 
 def minimal(editor: Editor, samples: int, wanted: int, rng: np.random.Generator) -> Steps[list[Attempt]]:
     goal = min(editor.model.bundle.classifier.typical_log_odds[editor.target], SURE_ENOUGH)
     enough, convincing, weak, need = max(wanted, FEWEST_EDITS), [], [], None
-    usual = editor.random_styles(MEAN_OF, rng).mean(0)
-    for index, freedom in zip(range(max(samples, wanted)), itertools.cycle(FREEDOMS)):
-        yield Progress(stage="Shrinking edits", fraction=min(index / enough, 1))
-        w = usual + TRUNCATION * (editor.random_styles(1, rng)[0] - usual)
-        edit = Edit(w + EMPHASIS * (w - editor.w), editor.loosen(freedom, rng))
+    for freedom in itertools.islice(itertools.cycle(FREEDOMS), max(samples, wanted)):
+        yield Progress(stage="Shrinking edits", fraction=len(convincing) / enough)
+        edit = Edit(editor.random_styles(1, rng)[0], editor.loosen(freedom, rng))
         drawn = editor.render(edit)
         whole = editor.judge(edit, editor.compositor.paste(drawn, None))
         if _convinces(editor, whole, goal):
             need = _need(editor, edit, drawn) if need is None else need
             convincing.append(_shrink(editor, whole, drawn, need, goal))
         else:
-            weak.append(whole)
-        if len(convincing) >= enough or (convincing and index >= enough):
+            # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
+            weak.append((min(whole.lead, whole.lead * (1 - freedom / 2)), whole))
+        if len(convincing) >= enough:
             break
-    convincing.sort(key=lambda attempt: distance(attempt.image, editor.original))
-    return convincing + sorted(weak, key=lambda attempt: -attempt.lead)
+    convincing.sort(key=lambda attempt: -_likeness(attempt.image, editor.original))
+    return convincing + [attempt for _, attempt in sorted(weak, key=lambda entry: -entry[0])]
 
 
 def _convinces(editor: Editor, attempt: Attempt, goal: float) -> bool:
-    """Compression costs any image some confidence, so after it half of the lead will do."""
-    return attempt.lead >= goal and editor.judge(attempt.edit, disturb(attempt.image)).lead >= goal / 2
+    return (
+        attempt.lead >= goal and editor.judge(attempt.edit, disturb(attempt.image)).lead >= goal * AFTER_JPEG
+    )
 
 
 def _need(editor: Editor, edit: Edit, drawn: np.ndarray) -> np.ndarray:
@@ -65,12 +67,14 @@ def _need(editor: Editor, edit: Edit, drawn: np.ndarray) -> np.ndarray:
 
 
 def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray, goal: float) -> Attempt:
-    """Find by halving the largest share of the pixels that can stay the original's."""
+    """Find by halving how much of the original can come back."""
     grain, best, low, high = editor.compositor.grain(drawn), whole, 0.0, 1.0
     for _ in range(HALVINGS):
         kept = (low + high) / 2
         edit = replace(
-            whole.edit, grain=min(1, kept / ALL_GRAIN), mask=blur((need >= kept).astype(np.float32), 2)
+            whole.edit,
+            grain=min(1, kept / ALL_GRAIN),
+            mask=blur((need >= kept**PIXEL_POWER).astype(np.float32), 2),
         )
         attempt = editor.judge(edit, editor.compositor.paste(drawn + edit.grain * grain, edit.mask))
         if _convinces(editor, attempt, goal):
@@ -78,6 +82,11 @@ def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray,
         else:
             high = kept
     return best
+
+
+def _likeness(a: np.ndarray, b: np.ndarray) -> float:
+    """SSIM of the green, which holds most of the contrast."""
+    return float(structural_similarity(a[:, :, 1], b[:, :, 1]))
 
 
 def _rank(values: np.ndarray) -> np.ndarray:
