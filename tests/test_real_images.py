@@ -33,11 +33,14 @@ def test_glaucoma_auc_and_crops_are_left_alone(client, data):
     )
 
 
-@pytest.mark.parametrize("label", ["benign", "adenocarcinoma"])
-def test_counterfactuals_turn(client, data, label):
+@pytest.mark.parametrize(
+    ("model", "label"),
+    [("colon", "benign"), ("colon", "adenocarcinoma"), ("glaucoma", "normal"), ("glaucoma", "glaucoma")],
+)
+def test_counterfactuals_turn(client, data, model, label):
     results = [
-        client.counterfactual(path, "colon", alternatives=0, frames=2)
-        for path in split(data, "colon", label)[::9]
+        client.counterfactual(path, model, alternatives=0, frames=2)
+        for path in split(data, model, label)[::9]
     ]
     assert np.mean([result.found for result in results]) >= 0.9
 
@@ -93,6 +96,14 @@ def test_the_wrong_kind_of_image_gets_no_diagnosis(client, model, name):
     with pytest.raises(AlterscopeError, match=r"unlike those|no optic disc") as caught:
         client.classify(WRONG[name], model)
     assert caught.value.reason in ("OUT_OF_DOMAIN", "NOT_LOCATED")
+
+
+@pytest.mark.parametrize("model", ["colon", "glaucoma"])
+def test_other_modalities_and_glass_get_no_diagnosis(client, data, model):
+    names = ("CT_small", "US1_J2KR", "examples_palette", "SC_rgb")
+    for path in [*(data / f"dicom/{name}.dcm" for name in names), *data.glob("nct-crc/BACK/*")]:
+        with pytest.raises(AlterscopeError, match=r"unlike those|no optic disc"):
+            client.classify(path, model)
 
 
 def test_each_model_refuses_the_others_images_unless_told(client, tile):

@@ -18,7 +18,7 @@ def demo(
     with alterscope.local() as client, progress_bar() as progress:
         tile = client.generate("colon", label="benign", seed=0)
         tile.save(output / "tile")
-        counterfactual = client.counterfactual(tile.image, "colon", progress=progress)
+        counterfactual = client.counterfactual(tile.png, "colon", progress=progress)
         print_line(
             f"A synthetic tile. {counterfactual.summary} {counterfactual.save(output / 'counterfactual')}"
         )

@@ -2,9 +2,10 @@
 
 import functools
 import io
-import zlib
 from collections.abc import Sequence
+from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
 
@@ -12,17 +13,28 @@ from alterscope.results import Region
 from alterscope_services.imaging.fit import resize_map
 
 MAX_OVERLAY_SIDE = 4096  # a larger source is shrunk to half of this or less
+PNG_HEADER = 33  # bytes
 SYNTHETIC_WARNING = "Synthetic image drawn by a generative model. Research use only."
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
 
 
 def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
-    info, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
-    if synthetic:
-        info.add_text("Warning", SYNTHETIC_WARNING)
-    # Tissue hardly compresses, so more effort would only cost time.
-    _as_image(image).save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE, pnginfo=info)
-    return buffer.getvalue()
+    # Tissue hardly compresses, so more effort would only cost time. Pillow's encoder takes twice as long.
+    options: dict[str, Any] = {
+        "level": 1,
+        "strategy": imagecodecs.PNG.STRATEGY.RLE,
+        "filter": imagecodecs.PNG.FILTER.UP,
+    }
+    content, warning = bytes(imagecodecs.png_encode(np.ascontiguousarray(image), **options)), io.BytesIO()
+    if not synthetic:
+        return content
+    PngImagePlugin.putchunk(warning, b"tEXt", b"Warning\0" + SYNTHETIC_WARNING.encode())
+    return content[:PNG_HEADER] + warning.getvalue() + content[PNG_HEADER:]
+
+
+def is_synthetic(content: bytes) -> bool:
+    """Whether a file is one of our own synthetic PNGs."""
+    return SYNTHETIC_WARNING.encode() in content[:1024]
 
 
 def preview(image: np.ndarray | Image.Image, side: int = 1024) -> bytes:

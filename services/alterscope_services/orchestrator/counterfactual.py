@@ -12,7 +12,7 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
-from alterscope_services.imaging.pictures import colourise, png
+from alterscope_services.imaging.pictures import colourise, is_synthetic, png
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.search.compositor import distance
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
@@ -71,7 +71,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         parameters=parameters,
         provenance=provenance,
     )
-    result.report.CopyFrom(_report(result, change, trajectory, target))
+    result.report.CopyFrom(_report(result, change, trajectory, target, is_synthetic(subject.asked.image)))
     COUNTERFACTUALS.labels(bundle.name, pb.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()).inc()
     if subject.asked.dicom:
         drawn = "counterfactual" if outcome == pb.OUTCOME_FOUND else "closest try"
@@ -121,7 +121,9 @@ def _distinct(original: np.ndarray, best: Attempt, others: list[Attempt], count:
     return chosen[1:]
 
 
-def _report(result: pb.Counterfactual, change: np.ndarray, trajectory: Trajectory, target: int) -> pb.Report:
+def _report(
+    result: pb.Counterfactual, change: np.ndarray, trajectory: Trajectory, target: int, drawn: bool
+) -> pb.Report:
     before, after = verdict(result.original_prediction), verdict(result.trajectory[-1].prediction)
     summaries = {
         pb.OUTCOME_FOUND: f"With {(change > 0).mean():.0%} of the pixels redrawn it says {after}.",
@@ -135,6 +137,7 @@ def _report(result: pb.Counterfactual, change: np.ndarray, trajectory: Trajector
         result.provenance,
         {"difference.png": png(colourise(change / FULL_CHANGE))},
         result=result,
+        drawn=drawn,
         found=result.outcome == pb.OUTCOME_FOUND,
         curve=[(position, softmax(tried[position].logits)[target]) for position in sorted(tried)],
         parameters=spell_parameters(result.parameters),

@@ -8,7 +8,7 @@ from typing import Any
 from alterscope import Atlas, Classification, Counterfactual, Explanation, Frame
 from alterscope.results import Result
 from alterscope_services.imaging.decode import decode, is_dicom
-from alterscope_services.imaging.pictures import SYNTHETIC_WARNING, preview
+from alterscope_services.imaging.pictures import is_synthetic, preview
 from alterscope_services.orchestrator.reports import data_url
 
 Payload = dict[str, Any]
@@ -21,7 +21,7 @@ def classification(result: Classification, image: bytes) -> Payload:
         "prediction": vars(result.prediction),
         "picture": data_url(preview(source, PREVIEW_SIDE)),
         "isDicom": is_dicom(image),
-        "isSynthetic": SYNTHETIC_WARNING.encode() in image[:1024],
+        "isSynthetic": is_synthetic(image),
     }
 
 
