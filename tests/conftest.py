@@ -6,6 +6,8 @@ import pytest
 import alterscope
 from support import CLASSES, SIZE, encode, missing, program, run, texture
 
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes longer than running it on a few points
+
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):

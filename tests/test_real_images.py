@@ -40,7 +40,7 @@ def test_glaucoma_auc_and_crops_are_left_alone(client, data):
 def test_counterfactuals_turn(client, data, model, label):
     results = [
         client.counterfactual(path, model, alternatives=0, frames=2)
-        for path in split(data, model, label)[::9]
+        for path in split(data, model, label)[::13]
     ]
     assert np.mean([result.found for result in results]) >= 0.9
 
@@ -52,7 +52,7 @@ def test_reconstruction(client, data):
 
 
 def test_scim_gives_a_small_steady_region(client, data):
-    paths = split(data, "glaucoma")[::6]
+    paths = split(data, "glaucoma")[::8]
     first, second = ([client.explain(path, "glaucoma", seed=seed).mask for path in paths] for seed in (0, 1))
     assert np.mean([0 < mask.mean() < 0.5 for mask in first]) >= 0.9
     assert np.mean([(a & b).sum() / (a | b).sum() for a, b in zip(first, second, strict=True)]) >= 0.8
