@@ -62,7 +62,6 @@ def test_losing_a_replica_under_load_fails_no_request(tiny, tmp_path, stop):
 
 
 def test_a_long_call_holds_up_no_classification_and_excess_calls_are_shed(tile, monkeypatch):
-    monkeypatch.setattr(connection, "PAUSES", ())
     asked = pb.ExplainRequest(
         subject={"model": "colon", "image": encode(tile)},
         parameters={"method": "METHOD_LIME", "samples": 10_000},
@@ -75,6 +74,7 @@ def test_a_long_call_holds_up_no_classification_and_excess_calls_are_shed(tile, 
         assert server.metric("alterscope_requests_total", method="Explain") == 0
         eventually(lambda: server.metric("alterscope_requests_total", method="Classify") == 1)
         next(second)
+        monkeypatch.setattr(connection, "PAUSES", ())
         with fails("OVERLOADED", "RESOURCE_EXHAUSTED") as caught:
             client.models()
         assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED

@@ -85,6 +85,7 @@ class EncoderSpec(Spec):
 class PriorSpec(Spec):
     channels: PositiveInt
     blocks: PositiveInt
+    rearranges: bool = True  # an edit may move structures, as it may in tissue but not in an organ
 
 
 class Manifest(Spec):

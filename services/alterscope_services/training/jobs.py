@@ -128,7 +128,8 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         "prior.safetensors": dump_weights(prior),
         "directions.safetensors": safetensors.numpy.save(find_directions(model, Plain(classifier), batch)),
     }
-    parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": specify_prior(model)}
+    layouts = specify_prior(model).model_copy(update={"rearranges": recipe.augmentation == "histology"})
+    parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": layouts}
     return write_bundle(
         job.output,
         classifier.manifest.model_copy(update=parts),

@@ -32,8 +32,9 @@ GRID = 4
 
 def minimal(editor: Editor, samples: int, wanted: int, rng: np.random.Generator) -> Steps[list[Attempt]]:
     goal = min(editor.model.bundle.classifier.typical_log_odds[editor.target], SURE_ENOUGH)
+    freedoms = FREEDOMS if editor.model.bundle.prior.rearranges else (0,)
     enough, convincing, weak, need = max(wanted, FEWEST_EDITS), list[Attempt](), [], None
-    for freedom in itertools.islice(itertools.cycle(FREEDOMS), max(samples, wanted)):
+    for freedom in itertools.islice(itertools.cycle(freedoms), max(samples, wanted)):
         yield Progress(stage="Shrinking edits", fraction=len(convincing) / enough)
         edit = Edit(editor.random_styles(1, rng)[0], editor.loosen(freedom, rng))
         drawn = editor.render(edit)

@@ -1,0 +1,50 @@
+"""The three searches on the same tiles and networks: make benchmark NAME=strategies ARGS=COLON_DATA."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import alterscope
+from alterscope_services.bundles.catalog import Catalog
+from alterscope_services.evaluation.measures import ssim
+from alterscope_services.evaluation.observers import Judge
+from alterscope_services.imaging.pictures import disturb
+from alterscope_services.training.dataset import at_most, read_dataset
+
+TILES = 20
+JUDGE_TILES = 240
+
+
+def main(folder: Path) -> None:
+    bundle = Catalog().named("colon")
+    data, how = read_dataset(folder, bundle.classes), bundle.classifier.preprocessing
+    fitting = at_most(JUDGE_TILES, data.train)
+    judge = Judge((example.pixels(how) for example in fitting), [example.label for example in fitting])
+    print("| strategy | turns | after JPEG and a turn | the judge agrees | SSIM | seconds |")
+    with alterscope.local() as client:
+        client.counterfactual(data.train[0].path, "colon")
+        for strategy in ("minimal", "sample", "eigenfind"):
+            start = time.perf_counter()
+            results = [
+                client.counterfactual(e.path, "colon", strategy=strategy) for e in at_most(TILES, data.test)
+            ]
+            seconds = (time.perf_counter() - start) / TILES
+            rows = [
+                (
+                    r.found,
+                    client.classify(disturb(r.image), "colon", allow_out_of_domain=True).label == r.target,
+                    bundle.classes[judge(r.image)] == r.target,
+                    ssim(r.original, r.image),
+                )
+                for r in results
+            ]
+            turns, holds, agrees, similarity = np.mean(rows, 0)
+            print(
+                f"| {strategy} | {turns:.0%} | {holds:.0%} | {agrees:.0%} | {similarity:.2f} | {seconds:.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
