@@ -50,9 +50,11 @@ def start(pod, number, maps, folder):
     (container,), mounts, environment = pod["spec"]["containers"], [], environment_of(pod, maps)
     for volume, mount in zip(pod["spec"]["volumes"], container["volumeMounts"], strict=True):
         assert volume["name"] == mount["name"]
-        source = {"tls": folder / "tls", "cache": Path(os.environ["ALTERSCOPE_CACHE"])}.get(
-            volume["name"], folder / f"{number}-{volume['name']}"
-        )
+        source = {
+            "tls": folder / "tls",
+            "tmp": Path("/tmp"),
+            "cache": Path(os.environ["ALTERSCOPE_CACHE"]),
+        }.get(volume["name"], folder / f"{number}-{volume['name']}")
         source.mkdir(exist_ok=True)
         for name, content in maps.get(volume.get("configMap", {}).get("name"), {}).items():
             (source / name).write_text(content)

@@ -152,10 +152,11 @@ def damaged(content, rng):
 
 
 def test_cut_and_mutated_images_get_typed_errors_only(client):
-    rng, packed, reasons = np.random.default_rng(0), dicom_image(DOTS), set()
-    packed.compress(pydicom.uid.RLELossless)
+    uids = dict.fromkeys(("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"), "1.2.3")
+    rng, packed, reasons = np.random.default_rng(0), dicom_image(DOTS, **uids), set()
+    packed.compress(pydicom.uid.RLELossless, generate_instance_uid=False)
     files = [encode(DOTS, kind) for kind in ("PNG", "JPEG", "TIFF", "BMP", "WEBP")]
-    for content in [*files, dicom_file(dicom_image(DOTS)), dicom_file(packed)]:
+    for content in [*files, dicom_file(dicom_image(DOTS, **uids)), dicom_file(packed)]:
         for mutant in damaged(content, rng):
             try:
                 client.classify(mutant, "tiny", dicom=content not in files)

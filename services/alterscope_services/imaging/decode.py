@@ -25,6 +25,7 @@ def decode(content: bytes, frame: int | None = None, admit: Callable[[int], obje
 
     try:
         image = _to_rgb((_open_dicom if is_dicom(content) else _open_picture)(content, frame, check))
+        image = image.copy()  # free of its file, whose reader relies on `info`
         image.info.clear()  # no profile or comment may reach a picture that is drawn on this one
         return image
     except AlterscopeError:
