@@ -1,4 +1,4 @@
-"""Each method through the SDK, beside its peer: python benchmarks/attribution_speed.py WORK_FOLDER."""
+"""Each method through the SDK, beside its peer, on bundles kept in a work folder."""
 
 import subprocess
 import sys
