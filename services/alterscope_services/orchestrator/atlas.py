@@ -92,9 +92,8 @@ def _plot(xy: np.ndarray, called: np.ndarray, peaks: list[int], classes: list[st
     x, y = np.meshgrid(*(np.linspace(-0.15, end + 0.15, 60) for end in xy.max(0)))
     for label in np.unique(called):
         members, colour = xy[called == label], COLOURS[label % len(COLOURS)]
-        axes.contour(
-            x, y, _density(members, np.stack([x, y], -1)), 4, colors=colour, linewidths=0.7, alpha=0.6
-        )
+        density = _density(members, np.stack([x, y], -1))
+        axes.contour(x, y, density / density.max(), [0.2, 0.5, 0.8], colors=colour, linewidths=0.7, alpha=0.6)
         axes.scatter(
             members[:, 0],
             members[:, 1],
