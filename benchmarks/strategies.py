@@ -10,7 +10,7 @@ import alterscope
 from alterscope_services.bundles.catalog import Catalog
 from alterscope_services.evaluation.measures import ssim
 from alterscope_services.evaluation.observers import Judge
-from alterscope_services.imaging.pictures import disturb
+from alterscope_services.imaging.encode import disturb
 from alterscope_services.training.dataset import at_most, read_dataset
 
 TILES = 20

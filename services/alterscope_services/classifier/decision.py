@@ -23,16 +23,20 @@ def log_odds(logits: np.ndarray, label: int) -> np.ndarray:
     return logits[..., label] - np.delete(logits, label, -1).max(-1)
 
 
+def is_outside(scores: Scores) -> bool:
+    return scores.strangeness > 1
+
+
 def count_image(bundle: Bundle, scores: Scores) -> None:
-    IMAGES.labels(bundle.name, "outside" if scores.strangeness > 1 else "inside").inc()
+    IMAGES.labels(bundle.name, "outside" if is_outside(scores) else "inside").inc()
 
 
-def is_out_of_domain(bundle: Bundle, scores: Scores, allowed: bool) -> bool:
-    """Whether the image is outside the model's domain; unless that is allowed, it is an error."""
-    if scores.strangeness > 1 and not allowed:
+def admit(bundle: Bundle, scores: Scores, allow_outside: bool) -> None:
+    """Count an image, and refuse one outside the model's domain unless the caller allows it."""
+    count_image(bundle, scores)
+    if is_outside(scores) and not allow_outside:
         raise AlterscopeError(
             Reason.OUT_OF_DOMAIN,
             f"the image is unlike those that model {bundle.name!r} was trained on (strangeness "
             f"{scores.strangeness:.2f}, limit 1); check the model and region, or allow out-of-domain images",
         )
-    return scores.strangeness > 1

@@ -19,13 +19,25 @@ PIXELS = "pixels"  # the name of the classifier's normalised input
 
 @dataclass(frozen=True)
 class Pass:
-    logits: np.ndarray  # [N, classes]
-    strangeness: np.ndarray  # [N]; above 1 is outside the domain
+    bundle: Bundle
+    planes: np.ndarray  # the images [N, 3, H, W]
+    outputs: np.ndarray
+    texture: np.ndarray  # [N, D], for the domain check
     features: dict[str, np.ndarray]  # by layer
 
+    @property
+    def logits(self) -> np.ndarray:
+        """[N, classes]"""
+        if not np.isfinite(self.outputs).all():
+            raise AlterscopeError(
+                Reason.DAMAGED_BUNDLE, f"model {self.bundle.name!r} gives logits that aren't numbers"
+            )
+        return class_logits(self.outputs)
+
     def scores(self) -> list[Scores]:
-        pairs = zip(self.logits.tolist(), self.strangeness.tolist(), strict=True)
-        return [Scores(logits=logits, strangeness=strangeness) for logits, strangeness in pairs]
+        rows = self.logits.tolist()
+        distances = strangeness(_domain(self.bundle), describe(self.planes, self.texture)).tolist()
+        return [Scores(logits=row, strangeness=d) for row, d in zip(rows, distances, strict=True)]
 
 
 def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str | None = None) -> Pass:
@@ -38,21 +50,7 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
     network = Network(bundle, "classifier.network:build_classifier", taps)
     planes = to_planes(images)
     outputs, texture, *features = engines[network](planes)
-    return assess(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))
-
-
-def assess(
-    bundle: Bundle,
-    planes: np.ndarray,
-    outputs: np.ndarray,
-    texture: np.ndarray,
-    features: dict[str, np.ndarray],
-) -> Pass:
-    if not np.isfinite(outputs).all():
-        raise AlterscopeError(
-            Reason.DAMAGED_BUNDLE, f"model {bundle.name!r} gives logits that aren't numbers"
-        )
-    return Pass(class_logits(outputs), strangeness(_domain(bundle), describe(planes, texture)), features)
+    return Pass(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))
 
 
 def require_gradients(bundle: Bundle) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from alterscope.v1.classifier_pb2 import PredictRequest, PredictResponse
+from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.scoring import run_classifier
 from alterscope_services.engines.service import MAX_BATCH, NetworkService
@@ -19,4 +20,7 @@ class ClassifierService(NetworkService):
         bundle = self.open(request.model)
         images = checked(request.images, "images", np.uint8, None, bundle.size, bundle.size, 3)
         within("the number of images", len(images), 1, MAX_BATCH)
-        return PredictResponse(scores=run_classifier(self.engines, bundle, images).scores())
+        forward = run_classifier(self.engines, bundle, images)
+        if request.skip_domain_check:
+            return PredictResponse(scores=[Scores(logits=row) for row in forward.logits.tolist()])
+        return PredictResponse(scores=forward.scores())

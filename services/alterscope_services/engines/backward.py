@@ -34,7 +34,26 @@ def flatten_autograd(module: Differentiating, inputs: Sequence[Tensor]) -> fx.Gr
         aten.threshold_backward.default: _relu,
     }
     with sdpa_kernel(SDPBackend.MATH):
-        return make_fx(module, rules, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+        traced = make_fx(module, rules, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+    for node in traced.graph.find_nodes(op="call_function", target=aten.mul.Tensor):
+        if isinstance(factor := node.args[1], fx.Node) and factor.meta["val"].shape[1:] == (1, 1):
+            _fold_scale(node, *node.args)
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    return traced
+
+
+def _fold_scale(product: fx.Node, scaled: Any, scale: Any) -> None:
+    """Move a scale [C, 1, 1] into the convolution that follows it, or else next to the one before."""
+    graph, user = product.graph, next(iter(product.users))
+    if len(product.users) == 1 and user.target is aten.convolution.default and user.args[-1] == 1:
+        weight, transposed = user.args[1], user.args[6]
+        with graph.inserting_before(user):
+            scale = graph.call_function(aten.unsqueeze.default, (scale, 1 if transposed else 0))
+            user.args = (scaled, graph.call_function(aten.mul.Tensor, (weight, scale)), *user.args[2:])
+    elif scaled.target is aten.mul.Tensor and scaled.args[0].target is aten.convolution.default:
+        with graph.inserting_before(product):
+            product.args = (graph.call_function(aten.mul.Tensor, (scaled.args[0], scale)), scaled.args[1])
 
 
 def _convolution(
@@ -64,17 +83,34 @@ def _convolution(
 def _batch_norm(
     gradient: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, variance: Tensor, *rest: Any
 ) -> tuple[Tensor, None, None]:
-    zeros, epsilon = torch.zeros_like(mean), rest[3]
-    return F.batch_norm(gradient, zeros, variance, weight, zeros, eps=epsilon), None, None
+    scale = (variance + rest[3]).rsqrt() * (1 if weight is None else weight)
+    return gradient * scale.view(-1, *[1] * (x.dim() - 2)), None, None
 
 
 def _relu(gradient: Tensor, output: Tensor, threshold: float) -> Tensor:
-    return gradient * (output - threshold if threshold else output).sign().relu()
+    """A hard sigmoid this steep is a step. Unlike a comparison it is vectorised, and keeps the layout."""
+    x = output - threshold if threshold else output
+    steep: dict[str, Any] = {"alpha": 1e30, "beta": 0.0}
+    return gradient * torch.onnx.ops.symbolic("HardSigmoid", [x], steep, dtype=x.dtype, shape=x.shape)
 
 
-def _max_pool(gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    indices = rest[-1].flatten(2)
-    return x.new_zeros(x.shape).flatten(2).scatter_add(2, indices, gradient.flatten(2)).view(x.shape)
+def _max_pool(
+    gradient: Tensor,
+    x: Tensor,
+    kernel: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    ceil_mode: bool,
+    indices: Tensor,
+) -> Tensor:
+    """ONNX's own indices run over the whole tensor. Turning them into PyTorch's would cost a second pool."""
+    window: dict[str, Any] = {"kernel_shape": kernel, "strides": stride or kernel, "dilations": dilation}
+    window |= {"pads": [*padding, *padding], "ceil_mode": int(ceil_mode)}
+    _, places = torch.onnx.ops.symbolic_multi_out(
+        "MaxPool", [x], window, dtypes=[x.dtype, indices.dtype], shapes=[indices.shape] * 2
+    )
+    return x.new_zeros(x.numel()).scatter_add(0, places.flatten(), gradient.flatten()).view(x.shape)
 
 
 def _average_pool(

@@ -1,5 +1,6 @@
 """One queue for each network, in which concurrent calls share batches."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,6 +11,9 @@ import numpy as np
 
 from alterscope_services.serving.call import current_call
 from alterscope_services.serving.metrics import BATCH, QUEUED, STAGE
+
+CPU_BATCH = 4  # a CPU gains nothing from more, and others would wait longer
+GPU_BATCH = 32
 
 # Takes and returns float32 arrays whose first axis is the batch.
 Engine = Callable[..., list[np.ndarray]]
@@ -31,7 +35,8 @@ class Batcher:
     """
 
     def __init__(self, engine: Engine, name: str, limit: int) -> None:
-        self._engine, self._name, self._limit = engine, name, limit
+        self._engine, self._limit = engine, limit
+        self._waiting, self._sizes, self._times = QUEUED.labels(name), BATCH.labels(name), STAGE.labels(name)
         self._queue, self._busy, self._changed = deque[_Job](), False, threading.Condition()
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
@@ -40,7 +45,7 @@ class Batcher:
 
     def _serve(self, job: _Job) -> list[np.ndarray]:
         current_call().check()
-        with self._changed, QUEUED.labels(self._name).track_inprogress():
+        with self._changed, self._waiting.track_inprogress():
             self._queue.append(job)
             self._changed.wait_for(lambda: job.outputs.done() or (not self._busy and self._queue[0] is job))
             if job.outputs.done():
@@ -57,9 +62,9 @@ class Batcher:
         return job.outputs.result()
 
     def _run(self, batch: list[_Job]) -> None:
-        BATCH.labels(self._name).observe(sum(map(len, batch)))
+        self._sizes.observe(sum(map(len, batch)))
         try:
-            with STAGE.labels(self._name).time():
+            with self._times.time():
                 outputs = self._engine(*join([job.inputs for job in batch]))
         except Exception as error:
             if len(batch) == 1:
@@ -68,7 +73,7 @@ class Batcher:
                 for job in batch:
                     self._run([job])
             return
-        ends = np.cumsum([len(job) for job in batch])
+        ends = itertools.accumulate(map(len, batch))
         for job, end in zip(batch, ends, strict=True):
             job.outputs.set_result([array[end - len(job) : end] for array in outputs])
 

@@ -5,12 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.engines.batching import Batcher, Engine
+from alterscope_services.engines.batching import CPU_BATCH, GPU_BATCH, Batcher, Engine
 from alterscope_services.engines.network import ExportError, Network
 from alterscope_services.serving.process import LOG
 from alterscope_services.settings import Settings
 
-BATCH_LIMITS = {"cpu": 4, "cuda": 32}  # a CPU gains nothing from more, and others would wait longer
 SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt", "tensorrt": ".plan"}
 
 
@@ -30,9 +29,8 @@ class Engines:
         if network not in self._engines:
             with self._making[network]:
                 if network not in self._engines:
-                    limit = BATCH_LIMITS[
-                        "cuda" if self._settings.engine == "triton" else self._settings.device
-                    ]
+                    on_gpu = self._settings.device == "cuda" or self._settings.engine == "triton"
+                    limit = GPU_BATCH if on_gpu else CPU_BATCH
                     self._engines[network] = Batcher(self._make(network), network.kind, limit)
         return self._engines[network]
 

@@ -5,6 +5,7 @@ import warnings
 from typing import cast
 
 import onnx
+import onnxscript.optimizer
 import torch
 from torch import nn
 
@@ -37,7 +38,11 @@ def export_onnx(module: nn.Module, shapes: list[tuple[int, ...]], dynamic: bool 
             )
         except torch.onnx.OnnxExporterError as error:
             raise ExportError from error
-    return cast(torch.onnx.ONNXProgram, program).model_proto.SerializeToString()
+    exported = cast(torch.onnx.ONNXProgram, program)
+    # ONNX Runtime can't fold the exporter's casts, and without that it fuses no convolution with its norm.
+    onnxscript.optimizer.fold_constants(exported.model)
+    onnxscript.optimizer.remove_unused_nodes(exported.model)
+    return exported.model_proto.SerializeToString()
 
 
 def to_half(model: bytes) -> bytes:

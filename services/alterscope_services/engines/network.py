@@ -40,6 +40,11 @@ class Network:
         return self.builder.partition(":build_")[2]
 
     @property
+    def is_gradient(self) -> bool:
+        """Gradients are traced for one item, and stay in full precision."""
+        return self.builder.startswith("explainer")
+
+    @property
     def stored(self) -> str:
         """The bundle's ONNX file of it, if it came as one; then there is nothing to build."""
         is_onnx = self.kind == "classifier" and self.bundle.classifier.library == "onnx"

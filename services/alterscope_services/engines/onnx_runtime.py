@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,8 +13,9 @@ import onnxruntime
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
-from alterscope_services.engines.batching import Engine, join
-from alterscope_services.engines.network import TORCH_LOCK, ExportError, Network
+from alterscope_services.engines.batching import CPU_BATCH, Engine, join
+from alterscope_services.engines.exporter import Exporter
+from alterscope_services.engines.network import ExportError, Network
 from alterscope_services.engines.parity import half_if_close
 from alterscope_services.settings import Settings
 
@@ -30,15 +33,30 @@ _SOURCES = (
     "engines/export.py",
     "engines/backward.py",
 )
+_EXPORTER = Exporter()
+
+# All sessions draw on one pool of working memory, where each would keep its own peak.
+onnxruntime.create_and_register_allocator(
+    onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    ),
+    None,
+)
 
 
 class OnnxEngine:
-    def __init__(self, model: bytes | Path, settings: Settings, batched: bool = False) -> None:
+    """With several `lanes`, that many items of a batch run side by side, and share the threads."""
+
+    def __init__(
+        self, model: bytes | Path, settings: Settings, batched: bool = False, lanes: int = 1
+    ) -> None:
         options, provider = onnxruntime.SessionOptions(), PROVIDERS[settings.device]
-        options.intra_op_num_threads = settings.threads or 0
+        self._map = ThreadPoolExecutor(lanes).map if lanes > 1 else map
+        options.intra_op_num_threads = _cores(settings) - lanes + 1 if lanes > 1 else settings.threads or 0
         options.log_severity_level = 3
         # Each network has its own threads, which must not spin on a core that the next network needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.use_env_allocators", "1")
         _require(provider, onnxruntime.get_available_providers())
         if settings.device == "cuda":
             onnxruntime.preload_dlls()  # those that came with torch
@@ -59,7 +77,7 @@ class OnnxEngine:
             {name: array[i : i + step] for name, array in zip(self._names, inputs, strict=True)}
             for i in range(0, len(inputs[0]), step)
         )
-        return join([self._session.run(None, feed) for feed in feeds])
+        return join(list(self._map(functools.partial(self._session.run, None), feeds)))
 
 
 def open_network(network: Network, settings: Settings) -> Engine:
@@ -71,12 +89,13 @@ def open_network(network: Network, settings: Settings) -> Engine:
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
             ) from None
-    # Gradients are traced for one item, and stay in full precision.
-    for_gpu = settings.device == "cuda" and not network.builder.startswith("explainer")
+    for_gpu = settings.device == "cuda" and not network.is_gradient
+    # A backward pass has operators that use one thread, and it is sampled many times.
+    lanes = min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.kind == "gradient" else 1
     path = _cache_path(network, for_gpu, settings.cache)
     model = path if path.exists() else _export(network, for_gpu, path)
     try:
-        engine = OnnxEngine(model, settings)
+        engine = OnnxEngine(model, settings, lanes=lanes)
     except ExportError:
         with contextlib.suppress(OSError):
             path.unlink()
@@ -88,6 +107,10 @@ def open_network(network: Network, settings: Settings) -> Engine:
             content = model.read_bytes() if isinstance(model, Path) else model
             return half_if_close(engine, OnnxEngine(to_half(content), settings), engine.shapes)
     return engine
+
+
+def _cores(settings: Settings) -> int:
+    return settings.threads or os.cpu_count() or 1
 
 
 def _require(provider: str, providers: list[str]) -> None:
@@ -103,13 +126,12 @@ def _cache_path(network: Network, dynamic: bool, cache: Path) -> Path:
     return cache / "onnx" / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
 
 
-def _export(network: Network, dynamic: bool, path: Path) -> bytes:
-    with TORCH_LOCK:
-        from alterscope_services.engines.export import export_onnx
-
-        model = export_onnx(*network.build(), dynamic)
-    with contextlib.suppress(OSError):  # a read-only cache costs time, and nothing else
+def _export(network: Network, dynamic: bool, path: Path) -> bytes | Path:
+    """The file if it can be written, because a session keeps the bytes that it is given."""
+    model = _EXPORTER(network, dynamic)
+    with contextlib.suppress(OSError):  # a read-only cache costs time and memory, and nothing else
         write_atomically(path, model)
+        return path
     return model
 
 

@@ -14,7 +14,8 @@ from alterscope.files import write_atomically
 from alterscope.v1.orchestrator_pb2 import Provenance
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.evaluation.measures import Estimate, mean, proportion
-from alterscope_services.imaging.pictures import preview, sheet
+from alterscope_services.imaging.encode import preview
+from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.reports import PAGES
 
 SHEET_IMAGES = 8  # the first of a fixed shuffle; nobody picks them

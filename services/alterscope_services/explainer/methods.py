@@ -12,7 +12,7 @@ from alterscope_services.serving.rpc import Steps
 
 SMOOTHGRAD_NOISE = 0.15  # of the input's range
 LIME_KERNEL_WIDTH = 0.25
-LIME_BATCH = 8
+BATCH = 4
 
 
 def gradcam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
@@ -44,11 +44,10 @@ def gradients(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.
 def smoothgrad(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
     """SmoothGrad (Smilkov et al., 2017): the absolute gradient, averaged over noisy copies."""
     deviation, total = SMOOTHGRAD_NOISE * np.ptp(probe.features), np.zeros_like(probe.features)
-    for index in range(samples):
-        yield Progress(stage="Averaging gradients", fraction=index / samples)
-        total += np.abs(
-            probe.gradient(probe.features + deviation * rng.standard_normal(total.shape, np.float32))
-        )
+    for start in range(0, samples, BATCH):
+        yield Progress(stage="Averaging gradients", fraction=start / samples)
+        noise = rng.standard_normal((min(BATCH, samples - start), *total.shape), np.float32)
+        total += np.abs(probe.gradients(probe.features + deviation * noise)).sum(0)
     return total.max(0) / samples
 
 
@@ -60,13 +59,19 @@ def shap(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarr
     """
     baselines = probe.background[rng.permutation(len(probe.background))[:samples]]
     offsets = (np.arange(len(baselines)) + rng.random(len(baselines))) / len(baselines)
-    total, done = np.zeros_like(probe.features), 0
-    for index, (baseline, offset) in enumerate(zip(baselines, offsets.tolist(), strict=True)):
-        difference, points = probe.features - baseline, len(range(index, samples, len(baselines)))
-        for point in range(points):
-            yield Progress(stage="Sampling SHAP", fraction=done / samples)
-            total += probe.gradient(baseline + (point + offset) / points * difference) * (difference / points)
-            done += 1
+    differences, total = probe.features - baselines, np.zeros_like(probe.features)
+    counts = np.bincount(np.arange(samples) % len(baselines)).tolist()
+    points = [
+        (path, (step + offset) / count)
+        for path, (count, offset) in enumerate(zip(counts, offsets.tolist(), strict=True))
+        for step in range(count)
+    ]
+    for start in range(0, samples, BATCH):
+        yield Progress(stage="Sampling SHAP", fraction=start / samples)
+        batch = points[start : start + BATCH]
+        features = np.stack([baselines[path] + position * differences[path] for path, position in batch])
+        for (path, _), gradient in zip(batch, probe.gradients(features), strict=True):
+            total += gradient * differences[path] / counts[path]
     cells = as_grid(total).sum(0) / len(baselines)
     return resize_map(cells, *probe.image.shape[:2]) * (cells.size / probe.image[..., 0].size)
 
@@ -79,10 +84,10 @@ def lime(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarr
     """
     segments = superpixels(probe.image)
     masks = _balanced_masks(samples, segments.max() + 1, rng)
-    logits: list[float] = []
-    for start in range(0, samples, LIME_BATCH):
+    logits, of_values = list[float](), np.stack([segments] * 3, -1)
+    for start in range(0, samples, BATCH):
         yield Progress(stage="Hiding superpixels", fraction=start / samples)
-        logits.extend(probe.logits(probe.image * masks[start : start + LIME_BATCH, segments, None]))
+        logits.extend(probe.logits(probe.image * masks[start : start + BATCH].take(of_values, 1)))
 
     distances = 1 - np.sqrt(masks.mean(1))  # the cosine distance from the whole image
     weights = np.exp(-(distances**2) / (2 * LIME_KERNEL_WIDTH**2))

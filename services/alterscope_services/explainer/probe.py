@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.scoring import PIXELS, Pass, assess, run_classifier
+from alterscope_services.classifier.scoring import PIXELS, Pass, run_classifier
 from alterscope_services.engines.engine import Engines
 from alterscope_services.engines.network import Network
 from alterscope_services.imaging.fit import to_planes
@@ -32,15 +32,15 @@ class Probe:
         logits = run_classifier(self.engines, self.bundle, images).logits[:, self.target]
         return 2 * logits if self.bundle.classifier.one_logit else logits
 
-    def gradient(self, features: np.ndarray) -> np.ndarray:
-        """The gradient of the target's logit at the layer, where the layer's output is `features`."""
+    def gradients(self, features: np.ndarray) -> np.ndarray:
+        """The gradient of the target's logit at the layer, for each of its outputs `features` [N, ...]."""
         engine = self.engines[Network(self.bundle, "explainer.network:build_gradient", (self.layer,))]
-        return engine(features[None], _weights(self.bundle, self.target))[0][0]
+        return engine(features, _weights(self.bundle, self.target).repeat(len(features), 0))[0]
 
     def own_gradient(self) -> np.ndarray:
-        """The gradient for the image itself. Unlike `gradient`, this works inside a residual block."""
+        """The gradient for the image itself. Unlike `gradients`, this works inside a residual block."""
         if self.layer in (PIXELS, self.bundle.classifier.inner_layer, self.bundle.classifier.last_layer):
-            return self.gradient(self.features)
+            return self.gradients(self.features[None])[0]
         engine = self.engines[
             Network(self.bundle, "explainer.network:build_gradient_anywhere", (self.layer,))
         ]
@@ -56,7 +56,7 @@ def run_with_gradient(engines: Engines, bundle: Bundle, image: np.ndarray, targe
     """As `run_classifier`, but the features at the pixels are the gradient there. This spares a pass."""
     planes, engine = to_planes(image[None]), engines[Network(bundle, "explainer.network:build_saliency")]
     outputs, texture, gradient = engine(planes, _weights(bundle, target or 0) * (target is not None))
-    return assess(bundle, planes, outputs, texture, {PIXELS: gradient})
+    return Pass(bundle, planes, outputs, texture, {PIXELS: gradient})
 
 
 def _weights(bundle: Bundle, target: int) -> np.ndarray:

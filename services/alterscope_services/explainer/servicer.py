@@ -10,7 +10,7 @@ from alterscope.v1 import common_pb2
 from alterscope.v1.explainer_pb2 import AttributeRequest, AttributeResponse, Attribution
 from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import count_image, is_out_of_domain
+from alterscope_services.classifier.decision import admit, is_outside
 from alterscope_services.classifier.scoring import PIXELS, require_gradients, run_classifier
 from alterscope_services.engines.service import NetworkService
 from alterscope_services.explainer import methods
@@ -75,9 +75,10 @@ class ExplainerService(NetworkService):
         else:
             forward = run_classifier(self.engines, bundle, image[None], layer)
         (scores,) = forward.scores()
-        if scores.strangeness > 1 and not request.allow_out_of_domain:
-            count_image(bundle, scores)  # the orchestrator counts those that come back
-            is_out_of_domain(bundle, scores, allowed=False)
+        if is_outside(scores) and not request.allow_out_of_domain:
+            admit(
+                bundle, scores, allow_outside=False
+            )  # before the long work; the orchestrator admits the rest
         target = int(forward.logits.argmax()) if asked is None else asked
         probe = Probe(self.engines, bundle, image, target, layer, forward.features)
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))

@@ -12,8 +12,8 @@ from torch import nn
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.batching import Engine
-from alterscope_services.engines.engine import BATCH_LIMITS, SUFFIXES
+from alterscope_services.engines.batching import GPU_BATCH, Engine
+from alterscope_services.engines.engine import SUFFIXES
 from alterscope_services.engines.export import export_onnx, to_half
 from alterscope_services.engines.network import ExportError, Network, exported_networks
 from alterscope_services.engines.onnx_runtime import OnnxEngine
@@ -23,7 +23,6 @@ from alterscope_services.engines.tensorrt import TensorRtEngine, build_plan, loa
 from alterscope_services.exporting.plugins import export_with_plugins
 from alterscope_services.settings import Settings
 
-LARGEST_BATCH = BATCH_LIMITS["cuda"]
 Shapes = list[tuple[int, ...]]
 
 
@@ -65,7 +64,7 @@ def _candidates(
         trt, custom = load_tensorrt(), plugins and network.kind == "synthesis"
         model = export_with_plugins(module, shapes) if custom else export_onnx(module, shapes, dynamic=True)
         for graph in [to_half(model), model] if settings.half and not custom else [model]:
-            plan = build_plan(trt, graph, LARGEST_BATCH)
+            plan = build_plan(trt, graph, GPU_BATCH)
             yield plan, TensorRtEngine(plan), HALF_TOLERANCE  # float32 runs as TF32
     else:
         model = export_onnx(module, shapes, dynamic=True)
@@ -85,7 +84,7 @@ def _triton_config(name: str, model: bytes) -> str:
     lines = [
         f'name: "{name}"',
         'backend: "onnxruntime"',
-        f"max_batch_size: {LARGEST_BATCH}",
+        f"max_batch_size: {GPU_BATCH}",
         "dynamic_batching {}",
     ]
     for role, values in (("input", graph.input), ("output", graph.output)):

@@ -56,9 +56,7 @@ class GeneratorService(NetworkService):
         within("the number of styles", len(styles), 1, MAX_BATCH)
         synthesis = self.engines[Network(bundle, "generator.network:build_synthesis")]
         styles = np.broadcast_to(styles.reshape(len(styles), -1, shape[1]), (len(styles), *shape)).copy()
-        layout = [
-            np.broadcast_to(part, (len(styles), *part.shape)) for part in (palette, *(m[None] for m in maps))
-        ]
+        layout = [part[None].repeat(len(styles), 0) for part in (palette, *(m[None] for m in maps))]
         return pb.RenderResponse(images=pack(from_planes(synthesis(styles, *layout)[0])))
 
 

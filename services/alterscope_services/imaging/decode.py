@@ -12,20 +12,21 @@ from alterscope.wire import MAX_PIXELS
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 
 
-def decode(content: bytes, frame: int | None = None, admit: Callable[[int], object] = int) -> Image.Image:
+def decode(content: bytes, frame: int | None = None, reserve: Callable[[int], object] = int) -> Image.Image:
     """Decode a file to upright 8-bit RGB. Transparency becomes white; ICC profiles are not applied.
 
-    `admit` is told the number of pixels before any is decoded.
+    `reserve` is told the number of pixels before any is decoded.
     """
 
     def check(width: int, height: int) -> None:
         if width * height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        admit(width * height)
+        reserve(width * height)
 
     try:
         image = _to_rgb((_open_dicom if is_dicom(content) else _open_picture)(content, frame, check))
-        image = image.copy()  # free of its file, whose reader relies on `info`
+        image.load()
+        image = image._new(image.im)  # the same pixels, free of the file's reader, which relies on `info`
         image.info.clear()  # no profile or comment may reach a picture that is drawn on this one
         return image
     except AlterscopeError:

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import fft, ndimage
 
 from alterscope.results import Region
-from alterscope_services.imaging.pictures import shrink
+from alterscope_services.imaging.fit import shrink
 
 SIDE = 256  # the search runs with the camera's field this wide; lengths below are in its pixels
 SEARCH_RADII = (13, 18, 25)
@@ -27,6 +27,9 @@ class Disc:
     x: float
     y: float
     radius: float
+
+    def enlarged(self, factor: float) -> "Disc":
+        return Disc(self.x * factor, self.y * factor, self.radius * factor)
 
     def crop(self, image: Image.Image) -> Region:
         """A square round the disc, moved inside the image if it must be."""
@@ -66,11 +69,7 @@ def find_disc(image: Image.Image) -> Disc | None:
     centre, radius, roundness = _fit_circle(light, x, y)
     if score * roundness < MIN_SCORE:
         return None
-    return Disc(
-        left + (centre.real + 0.5) * scale,
-        top + (centre.imag + 0.5) * scale,
-        radius * scale,
-    )
+    return Disc(left + (centre.real + 0.5) * scale, top + (centre.imag + 0.5) * scale, radius * scale)
 
 
 def _surround(pixels: np.ndarray) -> np.ndarray | None:

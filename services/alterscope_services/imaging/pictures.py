@@ -1,61 +1,16 @@
-"""Drawing maps on images, and encoding pictures."""
+"""Drawing maps on images."""
 
 import functools
-import io
 from collections.abc import Sequence
-from typing import Any
 
-import imagecodecs
 import numpy as np
-from PIL import Image, ImageFilter, ImageOps, PngImagePlugin
+from PIL import Image, ImageFilter, ImageOps
 
 from alterscope.results import Region
 from alterscope_services.imaging.fit import resize_map
 
 MAX_OVERLAY_SIDE = 4096  # a larger source is shrunk to half of this or less
-PNG_HEADER = 33  # bytes
-SYNTHETIC_WARNING = "Synthetic image drawn by a generative model. Research use only."
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
-
-
-def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
-    # Tissue hardly compresses, so more effort would only cost time. Pillow's encoder takes twice as long.
-    options: dict[str, Any] = {
-        "level": 1,
-        "strategy": imagecodecs.PNG.STRATEGY.RLE,
-        "filter": imagecodecs.PNG.FILTER.UP,
-    }
-    content, warning = bytes(imagecodecs.png_encode(np.ascontiguousarray(image), **options)), io.BytesIO()
-    if not synthetic:
-        return content
-    PngImagePlugin.putchunk(warning, b"tEXt", b"Warning\0" + SYNTHETIC_WARNING.encode())
-    return content[:PNG_HEADER] + warning.getvalue() + content[PNG_HEADER:]
-
-
-def is_synthetic(content: bytes) -> bool:
-    """Whether a file is one of our own synthetic PNGs."""
-    return SYNTHETIC_WARNING.encode() in content[:1024]
-
-
-def preview(image: np.ndarray | Image.Image, side: int = 1024) -> bytes:
-    """A JPEG for a page, where exact pixels don't matter."""
-    buffer = io.BytesIO()
-    shrink(_as_image(image), side).save(buffer, "JPEG", quality=92, subsampling=0)
-    return buffer.getvalue()
-
-
-def disturb(image: np.ndarray, turns: int = 1) -> np.ndarray:
-    """The image after JPEG at quality 75 and some quarter turns: enough to undo a pixel attack."""
-    buffer = io.BytesIO()
-    Image.fromarray(image).save(buffer, "JPEG", quality=75)
-    return np.rot90(np.asarray(Image.open(buffer)), turns)
-
-
-def shrink(image: Image.Image, side: int) -> Image.Image:
-    if max(image.size) <= side:
-        return image
-    size = [max(1, round(length * side / max(image.size))) for length in image.size]
-    return image.resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
 
 
 def sheet(rows: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -74,7 +29,8 @@ def colourise(values: np.ndarray, colormap: str = "inferno") -> Image.Image:
 def heat(image: Image.Image, values: np.ndarray, signed: bool) -> Image.Image:
     """A map over the image in grey: dark to bright or, if signed, blue against and red for."""
     # A few extreme pixels would leave the rest of a pixel-level map dark.
-    scale = float(np.quantile(np.abs(values), 0.995) or np.abs(values).max() or 1)
+    sizes = np.sort(np.abs(values), axis=None)
+    scale = float(sizes[int(0.995 * len(sizes))] or sizes[-1] or 1)
     scaled = resize_map(values / scale, *image.size)
     colours = colourise(0.5 + scaled / 2, "RdBu_r") if signed else colourise(scaled)
     return Image.blend(ImageOps.grayscale(image).convert("RGB"), colours, 0.6)
@@ -82,50 +38,43 @@ def heat(image: Image.Image, values: np.ndarray, signed: bool) -> Image.Image:
 
 def spotlight(image: Image.Image, mask: np.ndarray) -> Image.Image:
     """The image, dimmed outside the mask."""
-    return Image.composite(image, image.point(lambda value: value // 4), stencil(mask, image.size))
+    return Image.composite(image, Image.fromarray(np.asarray(image) >> 2), stencil(mask, image.size))
 
 
 def outline(image: Image.Image, mask: np.ndarray) -> Image.Image:
     """The image, with a line just inside the mask's edge."""
     width = max(2, round(max(image.size) / 150))
     inside = ImageOps.expand(stencil(mask, image.size), width)
-    core = inside.filter(ImageFilter.BoxBlur(width)).point(lambda value: 255 * (value == 255))
+    core = inside.filter(ImageFilter.BoxBlur(width)).point([0] * 255 + [255])
     edge = ImageOps.crop(Image.composite(Image.new("L", inside.size), inside, core), width)
     return Image.composite(Image.new("RGB", image.size, OUTLINE), image, edge)
 
 
 class Canvas:
-    """A copy of a source image, small enough to send, on which the region that a model saw is redrawn."""
+    """A source image, and a version of it that is small enough to search and to send."""
 
-    def __init__(self, source: Image.Image, region: Region) -> None:
-        side = max(source.size)
-        self._image = source if side <= MAX_OVERLAY_SIDE else source.reduce(-(-2 * side // MAX_OVERLAY_SIDE))
-        scale = self._image.width / source.width
-        left, top = int(region.x * scale), int(region.y * scale)
-        self._box = (
-            left,
-            top,
-            left + max(1, round(region.width * scale)),
-            top + max(1, round(region.height * scale)),
-        )
+    def __init__(self, source: Image.Image) -> None:
+        self.source, side = source, max(source.size)
+        self.shrinking = 1 if side <= MAX_OVERLAY_SIDE else -(-2 * side // MAX_OVERLAY_SIDE)
 
-    @property
-    def region(self) -> Image.Image:
-        return self._image.crop(self._box)
+    @functools.cached_property
+    def small(self) -> Image.Image:
+        return self.source if self.shrinking == 1 else self.source.reduce(self.shrinking)
 
-    def with_region(self, drawn: Image.Image) -> Image.Image:
-        image = self._image.copy()
-        image.paste(drawn, self._box[:2])
+    def crop(self, region: Region) -> Image.Image:
+        """A region of the source, from the small version."""
+        x, y, width, height = (length // self.shrinking for length in region)
+        return self.small.crop((x, y, x + max(1, width), y + max(1, height)))
+
+    def with_region(self, region: Region, drawn: Image.Image) -> Image.Image:
+        image = self.small.copy()
+        image.paste(drawn, (region.x // self.shrinking, region.y // self.shrinking))
         return image
 
 
 def stencil(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
     smooth = Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BILINEAR)
-    return smooth.point(lambda value: 255 * (value > 127))
-
-
-def _as_image(image: np.ndarray | Image.Image) -> Image.Image:
-    return Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    return smooth.point([0] * 128 + [255] * 128)
 
 
 @functools.cache

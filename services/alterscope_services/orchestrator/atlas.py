@@ -2,13 +2,14 @@
 
 import io
 import threading
+import warnings
 
 import numpy as np
 
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.pictures import preview
+from alterscope_services.imaging.encode import preview
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.reports import report
 from alterscope_services.orchestrator.subject import predict, with_defaults
@@ -63,7 +64,7 @@ def _umap(latents: np.ndarray, seed: int) -> np.ndarray:
     """Positions [N, 2], scaled to fit the unit square."""
     from umap import UMAP
 
-    with _UMAP_LOCK:
+    with _UMAP_LOCK, warnings.catch_warnings(action="ignore", category=FutureWarning):
         xy = UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(latents)
     return (xy - xy.min(0)) / np.ptp(xy, axis=0).max()
 

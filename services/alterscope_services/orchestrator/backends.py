@@ -71,12 +71,14 @@ class Model:
     bundle: Bundle
     backends: Backends
 
-    def score(self, images: np.ndarray) -> Sequence[Scores]:
-        request = PredictRequest(model=self.bundle.version, images=pack(images))
+    def score(self, images: np.ndarray, skip_domain_check: bool = False) -> Sequence[Scores]:
+        request = PredictRequest(
+            model=self.bundle.version, images=pack(images), skip_domain_check=skip_domain_check
+        )
         return self.backends.classifier.Predict(request).scores
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        return np.array([list(scores.logits) for scores in self.score(images)])
+        return np.array([list(scores.logits) for scores in self.score(images, skip_domain_check=True)])
 
     def encode(self, image: np.ndarray) -> tuple[np.ndarray, Layout]:
         response = self.backends.encoder.Encode(EncodeRequest(model=self.bundle.version, image=pack(image)))

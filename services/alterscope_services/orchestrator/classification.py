@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.classifier.decision import count_image
-from alterscope_services.imaging.pictures import preview
+from alterscope_services.classifier.decision import count_image, is_outside
+from alterscope_services.imaging.encode import preview
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.study import Findings, add_dicom
@@ -28,7 +28,7 @@ def classify_tiles(model: Model, request: pb.ClassifyTilesRequest) -> pb.Classif
     bundle, response = model.bundle, pb.ClassifyTilesResponse()
     for scores in model.score(checked(request.tiles, "tiles", np.uint8, None, bundle.size, bundle.size, 3)):
         count_image(bundle, scores)
-        outside = scores.strangeness > 1
+        outside = is_outside(scores)
         prediction = None if outside and not request.allow_out_of_domain else predict(bundle, scores.logits)
         response.results.add(prediction=prediction, out_of_domain=outside)
     return response

@@ -12,9 +12,10 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
-from alterscope_services.imaging.pictures import colourise, is_synthetic, png
+from alterscope_services.imaging.encode import is_synthetic, png
+from alterscope_services.imaging.pictures import colourise
 from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.search.compositor import distance
+from alterscope_services.orchestrator.search.compositor import as_drawing, distance
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.orchestrator.search.minimal import minimal
 from alterscope_services.orchestrator.search.strategies import eigenfind, sample
@@ -59,7 +60,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         return pb.Frame(image=image, prediction=predict(bundle, attempt.logits), position=position)
 
     frames = [frame(attempt, position) for position, attempt in trajectory.frames.items()]
-    change = np.abs(best.image.astype(np.float32) - editor.original).mean(2) / 255
+    change = np.abs(as_drawing(best.image) - editor.compositor.original).mean(0) / 255
     result = pb.Counterfactual(
         outcome=outcome,
         original=frames[0].image,

@@ -5,7 +5,8 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.pictures import png, sheet
+from alterscope_services.imaging.encode import png
+from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.search.editor import Editor

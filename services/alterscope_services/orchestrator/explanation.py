@@ -12,6 +12,7 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
 from alterscope.wire import pack, unpack
 from alterscope_services.imaging import pictures
+from alterscope_services.imaging.encode import png, preview
 from alterscope_services.orchestrator import scim
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.study import Findings, add_dicom
@@ -52,11 +53,10 @@ class Finding:
 
 def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Explanation]:
     bundle, parameters = subject.model.bundle, _checked(given)
-    canvas = pictures.Canvas(subject.source, subject.view.region)
     find = _scim if parameters.method == common.METHOD_SCIM else _single
-    finding = yield from find(subject, parameters, canvas)
+    finding = yield from find(subject, parameters)
 
-    attribution, overlay = finding.attribution, canvas.with_region(finding.drawn)
+    attribution, overlay = finding.attribution, subject.canvas.with_region(subject.view.region, finding.drawn)
     parameters.target, parameters.layer = bundle.classes[attribution.target], attribution.layer
     parameters.ClearField("samples")
     if attribution.HasField("samples"):
@@ -64,10 +64,10 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
     prediction, provenance = predict(bundle, attribution.scores.logits), subject.admit(attribution.scores)
     title, files = LOOKS[parameters.method].title, {}
     if parameters.method == common.METHOD_SCIM:
-        panels = {caption: pictures.png(image) for caption, image in finding.panels.items()}
+        panels = {caption: png(image) for caption, image in finding.panels.items()}
         files = {f"{caption.lower().replace(' ', '-')}.png": image for caption, image in panels.items()}
     else:
-        panels = {caption: pictures.preview(image, 448) for caption, image in finding.panels.items()}
+        panels = {caption: preview(image, 448) for caption, image in finding.panels.items()}
     found = (
         f"{title} finds evidence for {parameters.target} in {finding.mask.mean():.0%} of what it saw."
         if finding.mask.any()
@@ -77,7 +77,7 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
         prediction=prediction,
         values=pack(finding.values),
         mask=pack(finding.mask),
-        overlay=pictures.png(overlay),
+        overlay=png(overlay),
         parameters=parameters,
         provenance=provenance,
         report=report(
@@ -87,7 +87,7 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
             files,
             title=title,
             panels=panels,
-            whole=pictures.preview(overlay) if overlay.size != finding.drawn.size else None,
+            whole=preview(overlay) if overlay.size != finding.drawn.size else None,
             prediction=prediction,
             parameters=spell_parameters(parameters),
         ),
@@ -134,13 +134,12 @@ def _attribute(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[
     return subject.model.attribute(request)
 
 
-def _single(
-    subject: Subject, parameters: pb.ExplanationParameters, canvas: pictures.Canvas
-) -> Steps[Finding]:
+def _single(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[Finding]:
     attribution = yield from _attribute(subject, parameters)
     look, values = LOOKS[parameters.method], unpack(attribution.values)
     mask = scim.strong(scim.smooth(values) if look.fine else values, parameters.threshold)
-    drawn, seen = pictures.heat(canvas.region, values, look.signed), Image.fromarray(subject.view.pixels)
+    seen = Image.fromarray(subject.view.pixels)
+    drawn = pictures.heat(subject.canvas.crop(subject.view.region), values, look.signed)
     legend = "red for, blue against" if look.signed else "brighter is more"
     panels = {
         "Input": seen,
@@ -150,7 +149,7 @@ def _single(
     return Finding(attribution, values, mask, drawn, panels)
 
 
-def _scim(subject: Subject, parameters: pb.ExplanationParameters, canvas: pictures.Canvas) -> Steps[Finding]:
+def _scim(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[Finding]:
     for_shap = with_defaults(parameters)
     for_shap.method = common.METHOD_SHAP
     shap = yield from _attribute(subject, for_shap)
@@ -168,4 +167,5 @@ def _scim(subject: Subject, parameters: pb.ExplanationParameters, canvas: pictur
         "Intersection": pictures.spotlight(seen, result.mask),
         "Outline": pictures.outline(seen, result.mask),
     }
-    return Finding(shap, result.values, result.mask, pictures.outline(canvas.region, result.mask), images)
+    drawn = pictures.outline(subject.canvas.crop(subject.view.region), result.mask)
+    return Finding(shap, result.values, result.mask, drawn, images)

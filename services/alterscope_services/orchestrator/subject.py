@@ -13,10 +13,11 @@ from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import count_image, is_out_of_domain, softmax
+from alterscope_services.classifier.decision import admit, is_outside, softmax
 from alterscope_services.imaging.decode import decode, is_dicom
 from alterscope_services.imaging.fit import View, fit
 from alterscope_services.imaging.optic_disc import find_disc, has_aperture
+from alterscope_services.imaging.pictures import Canvas
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.serving.metrics import STAGE
 
@@ -30,13 +31,13 @@ CLEARLY_BETTER = 0.1
 @dataclass(frozen=True)
 class Subject:
     model: Model
-    source: Image.Image
+    canvas: Canvas
     view: View
     asked: pb.Subject
 
     @classmethod
-    def open(cls, asked: pb.Subject, model: Model, admit: Callable[[int], object] = int) -> Self:
-        """`admit` is told the number of pixels before any is decoded."""
+    def open(cls, asked: pb.Subject, model: Model, reserve: Callable[[int], object] = int) -> Self:
+        """`reserve` is told the number of pixels before any is decoded."""
         if asked.dicom and not is_dicom(asked.image):
             raise AlterscopeError(
                 Reason.INVALID_ARGUMENT,
@@ -44,19 +45,22 @@ class Subject:
             )
         region = _region(asked.region) if asked.HasField("region") else None
         with STAGE.labels("decode").time():
-            source = decode(asked.image, asked.frame if asked.HasField("frame") else None, admit)
+            canvas = Canvas(decode(asked.image, asked.frame if asked.HasField("frame") else None, reserve))
         if region is None and model.bundle.classifier.locator:
             with STAGE.labels("locate").time():
-                region = _locate_disc(source, model)
-        return cls(model, source, fit(source, model.bundle.classifier.preprocessing, region), asked)
+                region = _locate_disc(canvas, model)
+        return cls(model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked)
+
+    @property
+    def source(self) -> Image.Image:
+        return self.canvas.source
 
     def classify(self) -> tuple[np.ndarray, pb.Provenance]:
         (scores,) = self.model.score(self.view.pixels[None])
         return np.array(scores.logits), self.admit(scores)
 
     def admit(self, scores: Scores) -> pb.Provenance:
-        """Refuse an image outside the model's domain, unless the caller allows it."""
-        count_image(self.model.bundle, scores)
+        admit(self.model.bundle, scores, self.asked.allow_out_of_domain)
         seen = self.view.region
         if self.asked.HasField("slide_region"):
             tile = _region(self.asked.slide_region)
@@ -67,7 +71,7 @@ class Subject:
             model=self.model.bundle.version,
             region=pb.Region(**seen._asdict()),
             frame=self.asked.frame if self.asked.HasField("frame") else None,
-            out_of_domain=is_out_of_domain(self.model.bundle, scores, self.asked.allow_out_of_domain),
+            out_of_domain=is_outside(scores),
         )
 
 
@@ -75,23 +79,27 @@ def _region(message: pb.Region) -> Region:
     return Region(message.x, message.y, message.width, message.height)
 
 
-def _locate_disc(source: Image.Image, model: Model) -> Region | None:
+def _locate_disc(canvas: Canvas, model: Model) -> Region | None:
     """The crop round the optic disc, or None for an image that is to be taken whole."""
 
+    def search() -> Region | None:
+        disc = find_disc(canvas.small)
+        return disc.enlarged(canvas.shrinking).crop(canvas.source) if disc else None
+
     def strangeness(region: Region | None) -> float:
-        view = fit(source, model.bundle.classifier.preprocessing, region)
+        view = fit(canvas.source, model.bundle.classifier.preprocessing, region)
         return model.score(view.pixels[None])[0].strangeness
 
-    if has_aperture(source):
-        if disc := find_disc(source):
-            return disc.crop(source)
+    if has_aperture(canvas.source):
+        if crop := search():
+            return crop
         raise AlterscopeError(
             Reason.NOT_LOCATED, "no optic disc was found; if the image shows one, give its region"
         )
     # This is a crop already, a rectangle cut from a photograph, or no fundus: the domain tells which.
-    if (whole := strangeness(None)) <= PLAINLY_A_CROP or not (disc := find_disc(source)):
+    if (whole := strangeness(None)) <= PLAINLY_A_CROP or not (crop := search()):
         return None
-    return disc.crop(source) if strangeness(disc.crop(source)) < min(1, whole - CLEARLY_BETTER) else None
+    return crop if strangeness(crop) < min(1, whole - CLEARLY_BETTER) else None
 
 
 def predict(bundle: Bundle, logits: Sequence[float] | np.ndarray) -> pb.Prediction:

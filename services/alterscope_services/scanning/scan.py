@@ -16,7 +16,8 @@ from alterscope.results import Tile, read_record
 from alterscope.slides import Slide, open_slide
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import ModelVersion
-from alterscope_services.imaging.pictures import OUTLINE, colourise, png, preview
+from alterscope_services.imaging.encode import png, preview
+from alterscope_services.imaging.pictures import OUTLINE, colourise
 from alterscope_services.orchestrator.reports import report
 from alterscope_services.scanning.grid import Grid
 from alterscope_services.text import as_text

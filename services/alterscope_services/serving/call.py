@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import grpc
@@ -23,18 +23,15 @@ TOKEN_OWNER = contextvars.ContextVar("token_owner", default="")
 @dataclass
 class Call:
     context: grpc.ServicerContext | None = None  # None for offline work
-    request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    request_id: str = ""
     model_hash: str = ""
 
     @classmethod
     def start(cls, context: grpc.ServicerContext) -> Self:
         """The caller's request id is kept only if it is a UUID, which names no patient."""
         given = str(dict(context.invocation_metadata()).get(REQUEST_ID, ""))
-        call = (
-            cls(context, given)
-            if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given)
-            else cls(context)
-        )
+        is_uuid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given)
+        call = cls(context, given if is_uuid else str(uuid.uuid4()))
         _CURRENT.set(call)
         return call
 

@@ -10,12 +10,11 @@ import sys
 from pathlib import Path
 
 from alterscope.errors import AlterscopeError, Reason, not_installed
+from alterscope_services.serving.process import take_standard_output
 
 
 def main() -> None:
-    # Libraries print now and then; nothing but the answer may reach the pipe, which nobody drains.
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    answers = take_standard_output()
     try:
         from alterscope_services.bundles.catalog import Catalog
         from alterscope_services.serving.server import Server
@@ -31,7 +30,8 @@ def main() -> None:
         answer = {"reason": error.reason, "message": error.message}
     except ModuleNotFoundError as error:
         answer = {"reason": Reason.NOT_INSTALLED, "message": not_installed(error).message}
-    print(json.dumps(answer), file=answers, flush=True)
+    answers.write(json.dumps(answer).encode() + b"\n")
+    answers.flush()
     sys.stdin.buffer.read()
     os._exit(0)  # nothing needs saving, and a call under way must not outlive the parent
 

@@ -1,9 +1,11 @@
 """What every long-running command does with its process."""
 
 import logging
+import os
 import signal
 import threading
 import traceback
+from typing import BinaryIO
 
 LOG = logging.getLogger("alterscope")
 
@@ -21,6 +23,13 @@ def run_as_daemon() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())
     return stopped
+
+
+def take_standard_output() -> BinaryIO:
+    """For a child's answers to its parent. Libraries print now and then; that goes to standard error."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return answers
 
 
 def log_failure(error: BaseException, place: str) -> None:

@@ -28,6 +28,9 @@ Steps = Generator[Progress, None, Result]
 # gRPC passes a context; a service in the same process passes none.
 Context = grpc.ServicerContext | None
 
+# A search makes hundreds of calls, and finding a series costs more than counting in it.
+_requests, _latency = functools.cache(REQUESTS.labels), functools.cache(LATENCY.labels)
+
 
 def rpc(method: Method) -> Method:
     """Count, time and audit a servicer's method, and turn its failures into a status with an `ErrorInfo`."""
@@ -94,8 +97,8 @@ def _observe(service: str, method: str, context: Context) -> Iterator[None]:
         context.abort_with_status(to_status(failure))
     finally:
         seconds = time.perf_counter() - start
-        REQUESTS.labels(service, method, code.name).inc()
-        LATENCY.labels(service, method).observe(seconds)
+        _requests(service, method, code.name).inc()
+        _latency(service, method).observe(seconds)
         call.audit(f"{service}.{method}", outcome, seconds)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from alterscope import AlterscopeError, Client, Model, Reason, Region
 from alterscope.files import find_images
 from alterscope_services.imaging.decode import decode
-from alterscope_services.imaging.pictures import shrink
+from alterscope_services.imaging.fit import shrink
 from alterscope_services.study.design import ABSENT, PATTERNS, PRESENT, REAL, SCALE, SYNTHETIC, UNSURE, Design
 from alterscope_services.study.store import Item
 

@@ -17,7 +17,7 @@ from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import ROC
-from alterscope_services.classifier.decision import softmax
+from alterscope_services.classifier.decision import is_outside, softmax
 from alterscope_services.evaluation.classification import (
     calibration_error,
     mean_auc,
@@ -91,7 +91,7 @@ def classifier_card(bundle: Bundle, trial: Trial) -> str:
         count=len(examples),
         accuracy=proportion(probabilities.argmax(1) == labels),
         auc=mean_auc(labels, probabilities),
-        in_domain=proportion([s.strangeness <= 1 for s in scores]),
+        in_domain=proportion([not is_outside(s) for s in scores]),
         colour_accuracy=proportion(by_colour.argmax(1) == labels),
         colour_auc=mean_auc(labels, by_colour),
         external=_external(model, external) if external else {},
@@ -141,7 +141,7 @@ def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
             changes.extend(model.logits(np.stack(moved)).argmax(1) != np.argmax(scores[-1].logits))
     figures: dict[str, object] = {
         "located and inside the domain": proportion(
-            np.arange(len(examples)) < sum(s.strangeness <= 1 for s in scores)
+            np.arange(len(examples)) < sum(not is_outside(s) for s in scores)
         )
     }
     if len(set(labels)) > 1:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from alterscope.files import write_atomically
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.imaging.pictures import png
+from alterscope_services.imaging.encode import png
 from alterscope_services.orchestrator.drawing import fresh_style
 from alterscope_services.serving.server import embedded_model
 from alterscope_services.training.dataset import Dataset, Example

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from alterscope.v1 import common_pb2 as alterscope_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61lterscope/v1/classifier.proto\x12\ralterscope.v1\x1a\x1a\x61lterscope/v1/common.proto\"c\n\x0ePredictRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.alterscope.v1.ModelVersion\x12%\n\x06images\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Tensor\"8\n\x0fPredictResponse\x12%\n\x06scores\x18\x01 \x03(\x0b\x32\x15.alterscope.v1.Scores2]\n\x11\x43lassifierService\x12H\n\x07Predict\x12\x1d.alterscope.v1.PredictRequest\x1a\x1e.alterscope.v1.PredictResponseB6\n\x11org.alterscope.v1B\x0f\x43lassifierProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61lterscope/v1/classifier.proto\x12\ralterscope.v1\x1a\x1a\x61lterscope/v1/common.proto\"~\n\x0ePredictRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.alterscope.v1.ModelVersion\x12%\n\x06images\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12\x19\n\x11skip_domain_check\x18\x03 \x01(\x08\"8\n\x0fPredictResponse\x12%\n\x06scores\x18\x01 \x03(\x0b\x32\x15.alterscope.v1.Scores2]\n\x11\x43lassifierService\x12H\n\x07Predict\x12\x1d.alterscope.v1.PredictRequest\x1a\x1e.alterscope.v1.PredictResponseB6\n\x11org.alterscope.v1B\x0f\x43lassifierProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\021org.alterscope.v1B\017ClassifierProtoP\001\252\002\rAlterscope.V1'
   _globals['_PREDICTREQUEST']._serialized_start=77
-  _globals['_PREDICTREQUEST']._serialized_end=176
-  _globals['_PREDICTRESPONSE']._serialized_start=178
-  _globals['_PREDICTRESPONSE']._serialized_end=234
-  _globals['_CLASSIFIERSERVICE']._serialized_start=236
-  _globals['_CLASSIFIERSERVICE']._serialized_end=329
+  _globals['_PREDICTREQUEST']._serialized_end=203
+  _globals['_PREDICTRESPONSE']._serialized_start=205
+  _globals['_PREDICTRESPONSE']._serialized_end=261
+  _globals['_CLASSIFIERSERVICE']._serialized_start=263
+  _globals['_CLASSIFIERSERVICE']._serialized_end=356
 # @@protoc_insertion_point(module_scope)

@@ -27,6 +27,9 @@ class PredictRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
+    SKIP_DOMAIN_CHECK_FIELD_NUMBER: _builtins.int
+    skip_domain_check: _builtins.bool
+    """Leave each strangeness at 0. A search has no use for that of its drawings."""
     @_builtins.property
     def model(self) -> _common_pb2.ModelVersion:
         """The bundle."""
@@ -40,10 +43,11 @@ class PredictRequest(_message.Message):
         *,
         model: _common_pb2.ModelVersion | None = ...,
         images: _common_pb2.Tensor | None = ...,
+        skip_domain_check: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model", "skip_domain_check", b"skip_domain_check"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,11 @@
 """Keeping what an edit need not change: the original's stain, its finest texture and some of its pixels."""
 
+import functools
+
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
+
+from alterscope_services.imaging.fit import interleave
 
 GRAIN_SCALE = 1.5  # in pixels; detail below this is grain, and detail above it is structure
 OWN_GRAIN = 0.75  # how much of the original's grain comes in
@@ -13,39 +17,52 @@ def distance(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def blur(values: np.ndarray, sigma: float) -> np.ndarray:
-    return ndimage.gaussian_filter(values, sigma, axes=(0, 1), truncate=2.5)
+    """A Gaussian over the last two axes. SciPy's filter works a line at a time, and is thrice as slow."""
+    rows = _gaussian(values.shape[-1], sigma)
+    planes = values.reshape(-1, *rows.shape)
+    return np.stack([rows @ (rows @ plane.T).T for plane in planes]).reshape(values.shape)
+
+
+def as_drawing(image: np.ndarray) -> np.ndarray:
+    """A uint8 image [H, W, 3] as a drawing: float32 [3, H, W] on the same scale."""
+    return image.transpose(2, 0, 1).astype(np.float32, order="C")
 
 
 class Compositor:
-    """Drawings are float32 [H, W, 3] on a scale of 0 to 255."""
-
     def __init__(self, original: np.ndarray) -> None:
-        self._original = original.astype(np.float32)
-        self._mean, self._deviation = _moments(self._original)
-        self._grain, self._energy = _grain(self._original)
+        self.original = as_drawing(original)
+        self._mean, self._deviation = _moments(self.original)
+        grain, self._energy = _grain(self.original)
+        self._grain = OWN_GRAIN * grain
 
     def restain(self, drawn: np.ndarray) -> np.ndarray:
         """Give each colour the original's mean and deviation, so that no edit wins by a change of stain."""
         mean, deviation = _moments(drawn)
-        return (drawn - mean) * (self._deviation / deviation) + self._mean
+        gain = self._deviation / deviation
+        return drawn * gain + (self._mean - mean * gain)
 
     def grain(self, drawn: np.ndarray) -> np.ndarray:
         """What gives a drawing the original's grain: much where it is busy, and none where it is smooth."""
         own, energy = _grain(drawn)
-        return OWN_GRAIN * np.minimum(energy / self._energy, 1.3) * self._grain - LOST_GRAIN * own
+        return np.minimum(energy / self._energy, 1.3) * self._grain - LOST_GRAIN * own
 
     def paste(self, drawn: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """A uint8 image. Where the mask is 0, its pixels are exactly the original's."""
         if mask is not None:
-            drawn = self._original + mask[:, :, None] * (drawn - self._original)
-        return np.rint(drawn).clip(0, 255).astype(np.uint8)
+            drawn = (drawn - self.original) * mask + self.original
+        return interleave(np.rint(drawn.clip(0, 255)))
 
 
-def _moments(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    planes = np.ascontiguousarray(image.reshape(-1, 3).T)  # NumPy is far slower across a short last axis
-    return planes.mean(1), planes.std(1) + 1e-3
+@functools.cache
+def _gaussian(side: int, sigma: float) -> sparse.csr_array:
+    return sparse.csr_array(ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), sigma, 0, truncate=2.5))
 
 
-def _grain(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    grain = image - blur(image, GRAIN_SCALE)
-    return grain, blur(np.abs(grain) @ np.full((3, 1), 1 / 3, np.float32), 2) + 0.5
+def _moments(drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = drawn.mean((1, 2), keepdims=True)
+    return mean, drawn.std((1, 2), keepdims=True, mean=mean) + 1e-3
+
+
+def _grain(drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    grain = drawn - blur(drawn, GRAIN_SCALE)
+    return grain, blur(np.abs(grain).mean(0), 2) + 0.5

@@ -8,7 +8,7 @@ from alterscope.v1.common_pb2 import Layout
 from alterscope.wire import pack, unpack
 from alterscope_services.classifier.decision import log_odds
 from alterscope_services.orchestrator.backends import Model
-from alterscope_services.orchestrator.search.compositor import Compositor
+from alterscope_services.orchestrator.search.compositor import Compositor, as_drawing
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Editor:
         self.z, self.layout = model.encode(original)
         (self.w,) = model.map_latents(self.z[None], source)
         (self.reconstruction,) = model.render(self.layout, self.w[None])
+        self._missed = self.compositor.original - as_drawing(self.reconstruction)
 
     def loosen(self, freedom: float, rng: np.random.Generator) -> Layout:
         """The image's layout without its fine detail, moved this freely towards the target's layouts."""
@@ -53,13 +54,14 @@ class Editor:
 
     def render(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The generator's picture at a position on the line from the original (0) to the edit (1)."""
+        if position == 1:
+            return self.compositor.restain(as_drawing(self.model.render(edit.layout, edit.w[None])[0]))
         pairs = zip(map(unpack, self.layout.maps), map(unpack, edit.layout.maps), strict=True)
         maps = [pack((1 - position) * own + position * new) for own, new in pairs]
         w = (1 - position) * self.w + position * edit.w
         (drawn,) = self.model.render(Layout(palette=self.layout.palette, maps=maps), w[None])
         # What the reconstruction misses is added back and fades out, so the path starts at the original.
-        missed = np.subtract(self.original, self.reconstruction, dtype=np.float32)
-        return self.compositor.restain(drawn + (1 - position) * missed)
+        return self.compositor.restain(as_drawing(drawn) + (1 - position) * self._missed)
 
     def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The finished picture at that position, with what the edit keeps of the original."""

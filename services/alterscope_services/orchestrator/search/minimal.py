@@ -12,8 +12,8 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.imaging.encode import disturb
 from alterscope_services.imaging.fit import resize_map
-from alterscope_services.imaging.pictures import disturb
 from alterscope_services.orchestrator.search.compositor import blur
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.serving.rpc import Steps
@@ -59,7 +59,7 @@ def _convinces(editor: Editor, attempt: Attempt, goal: float) -> bool:
 
 def _need(editor: Editor, edit: Edit, drawn: np.ndarray) -> np.ndarray:
     """Each pixel's rank from 0 to 1: how much the lead falls when the original shows through around it."""
-    size, leads = len(drawn), np.zeros((GRID, GRID))
+    size, leads = drawn.shape[-1], np.zeros((GRID, GRID))
     blocks = np.arange(size) * GRID // size
     for row, column in np.ndindex(GRID, GRID):
         mask = 1 - np.outer(blocks == row, blocks == column).astype(np.float32)
@@ -91,4 +91,6 @@ def _likeness(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _rank(values: np.ndarray) -> np.ndarray:
-    return values.argsort(axis=None, kind="stable").argsort().reshape(values.shape) / values.size
+    ranks = np.empty(values.size, np.float32)
+    ranks[values.argsort(axis=None)] = np.arange(values.size) / values.size
+    return ranks.reshape(values.shape)
