@@ -72,15 +72,15 @@ def compare(bundle: Bundle, slow: bool) -> None:
             ours(method, 2)()
         peers.gradcam(image, 1)
         rows = {
-            "CAM": (partial(peers.gradcam, image, 1), ours("cam"), 7),
-            "Grad-CAM": (partial(peers.gradcam, image, 1), ours("gradcam"), 7),
-            "gradients": (partial(peers.gradients, image, 1), ours("gradients"), 7),
+            "CAM": (partial(peers.gradcam, image, 1), ours("cam"), 21),
+            "Grad-CAM": (partial(peers.gradcam, image, 1), ours("gradcam"), 21),
+            "gradients": (partial(peers.gradients, image, 1), ours("gradients"), 21),
         }
         for method, samples in EQUAL_SAMPLES.items():
             rows[f"{method}, {samples} samples"] = (
                 partial(getattr(peers, method), image, 1, samples),
                 ours(method, samples),
-                1,
+                3,
             )
         if slow:
             rows["SCIM"] = (lambda: (peers.shap(image, 1, 200), peers.gradcam(image, 1)), ours("scim"), 1)

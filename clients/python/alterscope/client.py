@@ -83,12 +83,11 @@ class Client:
         frame: int | None = None,
         allow_out_of_domain: bool = False,
         dicom: bool = False,
+        brief: bool = False,
     ) -> Classification:
-        """The classifier's decision."""
-        request = pb.ClassifyRequest(
-            subject=_subject(image, model, region, frame, allow_out_of_domain, dicom)
-        )
-        return Classification(self._call("Classify", request))
+        """The classifier's decision. With `brief` the report holds only the summary, which is quicker."""
+        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom)
+        return Classification(self._call("Classify", pb.ClassifyRequest(subject=subject, brief=brief)))
 
     def classify_tiles(
         self, tiles: np.ndarray, model: Model, *, allow_out_of_domain: bool = False

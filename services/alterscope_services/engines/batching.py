@@ -32,12 +32,13 @@ class Batcher:
     """Whoever is first in the queue runs the engine, for itself and for those behind it.
 
     Nobody waits to fill a batch. A large call joins one batch at a time, so others wait only that long.
+    `at_once` batches may be under way together.
     """
 
-    def __init__(self, engine: Engine, name: str, limit: int) -> None:
+    def __init__(self, engine: Engine, name: str, limit: int, at_once: int = 1) -> None:
         self._engine, self._limit = engine, limit
         self._waiting, self._sizes, self._times = QUEUED.labels(name), BATCH.labels(name), STAGE.labels(name)
-        self._queue, self._busy, self._changed = deque[_Job](), False, threading.Condition()
+        self._queue, self._free, self._changed = deque[_Job](), at_once, threading.Condition()
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         starts = range(0, len(inputs[0]), self._limit)
@@ -47,17 +48,21 @@ class Batcher:
         current_call().check()
         with self._changed, self._waiting.track_inprogress():
             self._queue.append(job)
-            self._changed.wait_for(lambda: job.outputs.done() or (not self._busy and self._queue[0] is job))
+            self._changed.wait_for(
+                lambda: job.outputs.done() or (self._free and self._queue and self._queue[0] is job)
+            )
             if job.outputs.done():
                 return job.outputs.result()
-            self._busy, batch = True, [self._queue.popleft()]
+            self._free, batch = self._free - 1, [self._queue.popleft()]
             while self._queue and sum(map(len, batch)) + len(self._queue[0]) <= self._limit:
                 batch.append(self._queue.popleft())
+            if self._free:
+                self._changed.notify_all()
         try:
             self._run(batch)
         finally:
             with self._changed:
-                self._busy = False
+                self._free += 1
                 self._changed.notify_all()
         return job.outputs.result()
 

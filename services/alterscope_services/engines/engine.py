@@ -29,10 +29,14 @@ class Engines:
         if network not in self._engines:
             with self._making[network]:
                 if network not in self._engines:
-                    on_gpu = self._settings.device == "cuda" or self._settings.engine == "triton"
-                    limit = GPU_BATCH if on_gpu else CPU_BATCH
-                    self._engines[network] = Batcher(self._make(network), network.kind, limit)
+                    self._engines[network] = self._queue(self._make(network), network.kind)
         return self._engines[network]
+
+    def _queue(self, engine: Engine, name: str) -> Batcher:
+        if self._settings.device == "cuda" or self._settings.engine == "triton":
+            return Batcher(engine, name, GPU_BATCH)
+        # Other calls' Python takes a core now and then; further batches keep the other cores busy meanwhile.
+        return Batcher(engine, name, CPU_BATCH, at_once=4)
 
     def _make(self, network: Network) -> Engine:
         settings = self._settings

@@ -56,6 +56,7 @@ class OnnxEngine:
         options.log_severity_level = 3
         # Each network has its own threads, which must not spin on a core that the next network needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
         options.add_session_config_entry("session.use_env_allocators", "1")
         _require(provider, onnxruntime.get_available_providers())
         if settings.device == "cuda":

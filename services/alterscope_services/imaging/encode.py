@@ -39,8 +39,13 @@ def preview(image: np.ndarray | Image.Image, side: int = 768) -> bytes:
     return buffer.getvalue()
 
 
+def compress(image: np.ndarray, quality: int) -> Image.Image:
+    """The image after a trip through JPEG."""
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG", quality=quality)
+    return Image.open(buffer)
+
+
 def disturb(image: np.ndarray) -> np.ndarray:
     """The image after JPEG at quality 75 and a quarter turn: enough to undo a pixel attack."""
-    buffer = io.BytesIO()
-    Image.fromarray(image).save(buffer, "JPEG", quality=75)
-    return np.asarray(Image.open(buffer).transpose(Image.Transpose.ROTATE_90))
+    return np.asarray(compress(image, 75).transpose(Image.Transpose.ROTATE_90))

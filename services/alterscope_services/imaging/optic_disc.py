@@ -8,8 +8,8 @@ from the circle that best follows its edge.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import fft, ndimage
 
 from alterscope.results import Region
 from alterscope_services.imaging.fit import shrink
@@ -57,15 +57,15 @@ def find_disc(image: Image.Image) -> Disc | None:
     box = (left, top, min(right, image.width), min(bottom, image.height))
     small = image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=2)
     lit = Image.fromarray(field[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]).resize(size)
-    inside = ndimage.binary_erosion(np.asarray(lit), iterations=3, border_value=1)
+    inside = scipy.ndimage.binary_erosion(np.asarray(lit), iterations=3, border_value=1)
     if not inside.any():
         return None
 
     # The field's edge must not be a feature, so its colours are continued outwards.
-    nearest = ndimage.distance_transform_edt(~inside, return_distances=False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(~inside, return_distances=False, return_indices=True)
     red, green = np.log(np.asarray(small, np.float32)[tuple(nearest)] + 8).transpose(2, 0, 1)[:2]
-    light = ndimage.grey_closing((red + green) / 2, 7)  # without vessels
-    x, y, score = _search(ndimage.grey_opening(light, 7), _vessels(green, inside), inside)
+    light = scipy.ndimage.grey_closing((red + green) / 2, 7)  # without vessels
+    x, y, score = _search(scipy.ndimage.grey_opening(light, 7), _vessels(green, inside), inside)
     centre, radius, roundness = _fit_circle(light, x, y)
     if score * roundness < MIN_SCORE:
         return None
@@ -86,15 +86,17 @@ def _field(image: Image.Image) -> np.ndarray:
     if surround is None:
         return np.ones(pixels.shape[:2], bool)
     distance = np.abs(pixels - surround).max(2)
-    parts, _ = ndimage.label(ndimage.binary_opening(distance > max(6, 0.12 * np.quantile(distance, 0.9))))
-    return ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax())
+    parts, _ = scipy.ndimage.label(
+        scipy.ndimage.binary_opening(distance > max(6, 0.12 * np.quantile(distance, 0.9)))
+    )
+    return scipy.ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax())
 
 
 def _vessels(green: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Dark ridges, as complex numbers: the modulus is their strength, and the angle twice their direction."""
     # Small bright spots go first, or the gaps between exudates would pass for vessels.
-    ridges = np.minimum(green, ndimage.grey_opening(ndimage.grey_closing(green, 5), 11))
-    xx, yy, xy = (ndimage.gaussian_filter(ridges, 1, order) for order in ((0, 2), (2, 0), (1, 1)))
+    ridges = np.minimum(green, scipy.ndimage.grey_opening(scipy.ndimage.grey_closing(green, 5), 11))
+    xx, yy, xy = (scipy.ndimage.gaussian_filter(ridges, 1, order) for order in ((0, 2), (2, 0), (1, 1)))
     along = (yy - xx) - 2j * xy
     strength = np.minimum(np.abs(along), (xx + yy).clip(min=0)) * inside
     strength = (strength / (np.quantile(strength[inside], 0.97) + 1e-4)).clip(0.25, 1.5) - 0.25
@@ -103,18 +105,18 @@ def _vessels(green: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 def _search(light: np.ndarray, vessels: np.ndarray, inside: np.ndarray) -> tuple[int, int, float]:
     height, width = inside.shape
-    shape = [fft.next_fast_len(n + 3 * max(SEARCH_RADII)) for n in inside.shape]
-    y, x = np.meshgrid(*(fft.fftfreq(n, 1 / n).astype(np.float32) for n in shape), indexing="ij")
+    shape = [scipy.fft.next_fast_len(n + 3 * max(SEARCH_RADII)) for n in inside.shape]
+    y, x = np.meshgrid(*(scipy.fft.fftfreq(n, 1 / n).astype(np.float32) for n in shape), indexing="ij")
     distance, inward = np.hypot(x, y), np.exp(-2j * np.arctan2(y, x))
     lit, bright, dense, along = (
-        fft.fft2(values.astype(np.complex64), shape)
+        scipy.fft.fft2(values.astype(np.complex64), shape)
         for values in (inside, light * inside, abs(vessels), vessels)
     )
 
     def ring_mean(spectrum: np.ndarray, low: float, high: float, turn: np.ndarray | int = 1) -> np.ndarray:
         ring = ((distance >= low) & (distance < high)).astype(np.float32)
         total, area = (
-            fft.ifft2(s * fft.fft2(k)).real[:height, :width]
+            scipy.fft.ifft2(s * scipy.fft.fft2(k)).real[:height, :width]
             for s, k in ((spectrum, ring * turn), (lit, ring))
         )
         return total / area.clip(min=0.3 * ring.sum())
@@ -135,7 +137,7 @@ def _search(light: np.ndarray, vessels: np.ndarray, inside: np.ndarray) -> tuple
 
 def _fit_circle(light: np.ndarray, x: int, y: int) -> tuple[complex, float, float]:
     """The circle near (x, y) across which it most consistently gets darker outwards, and how well it fits."""
-    dy, dx = (ndimage.gaussian_filter(light, 1, order) for order in ((1, 0), (0, 1)))
+    dy, dx = (scipy.ndimage.gaussian_filter(light, 1, order) for order in ((1, 0), (0, 1)))
     # Direction counts for more than steepness, or a bright cup would outweigh the disc's own edge.
     slope = (dx + 1j * dy) / (np.hypot(dx, dy) + 0.012)
     offsets, outward = np.arange(-12, 13), np.exp(2j * np.pi * np.arange(48) / 48)

@@ -13,11 +13,16 @@ from alterscope_services.orchestrator.subject import Subject, predict
 from alterscope_services.serving.rpc import checked
 
 
-def classify(subject: Subject) -> pb.ClassifyResponse:
+def classify(subject: Subject, brief: bool) -> pb.ClassifyResponse:
     logits, provenance = subject.classify()
     prediction = predict(subject.model.bundle, logits)
-    summary, image = f"The model says {verdict(prediction)}.", preview(subject.view.pixels)
-    page = report("classification", summary, provenance, image=image, prediction=prediction)
+    summary = f"The model says {verdict(prediction)}."
+    if brief:
+        page = report("brief", summary, provenance)
+    else:
+        page = report(
+            "classification", summary, provenance, image=preview(subject.view.pixels), prediction=prediction
+        )
     if subject.asked.dicom:
         row = {"The image": subject.source, "What the model saw": Image.fromarray(subject.view.pixels)}
         add_dicom(page, subject, Findings("Classification", prediction, [row]))

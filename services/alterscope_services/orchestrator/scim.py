@@ -6,7 +6,7 @@ The original picks colours out of rendered plots. This thresholds the values, an
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 CAM_THRESHOLD = 0.6
 SHAP_THRESHOLD = 0.3
@@ -36,8 +36,8 @@ def strong(values: np.ndarray, threshold: float) -> np.ndarray:
 
 def smooth(values: np.ndarray) -> np.ndarray:
     """Pool a fine map's evidence over a neighbourhood, so that a threshold gives regions and not specks."""
-    return ndimage.gaussian_filter(values, SMOOTHING * len(values) / REFERENCE_SIZE)
+    return scipy.ndimage.gaussian_filter(values, SMOOTHING * len(values) / REFERENCE_SIZE)
 
 
 def _dilate(mask: np.ndarray, side: int) -> np.ndarray:
-    return ndimage.maximum_filter(mask, 2 * round(side // 2 * len(mask) / REFERENCE_SIZE) + 1)
+    return scipy.ndimage.maximum_filter(mask, 2 * round(side // 2 * len(mask) / REFERENCE_SIZE) + 1)

@@ -33,6 +33,8 @@ class OrchestratorService:
         """Load the libraries that a first call would wait for."""
         for module in ("captures", "segmentation"):
             importlib.import_module(f"alterscope_services.dicom.{module}")
+        for module in ("scipy.fft", "scipy.ndimage", "scipy.sparse"):  # SciPy loads each on first use
+            importlib.import_module(module)
         colourise(np.zeros((1, 1)))
 
     @rpc
@@ -42,7 +44,7 @@ class OrchestratorService:
     @rpc
     def Classify(self, request: pb.ClassifyRequest, context: Context = None) -> pb.ClassifyResponse:
         with self._open(request.subject) as subject:
-            return classify(subject)
+            return classify(subject, request.brief)
 
     @rpc
     def ClassifyTiles(

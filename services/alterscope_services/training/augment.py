@@ -10,6 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as TF
 
+from alterscope_services.imaging.encode import compress
+from alterscope_services.imaging.fit import from_planes
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -55,7 +58,7 @@ def augment(image: Tensor, window: int, how: Augmentation, rng: np.random.Genera
         image = image + torch.randn_like(image) * rng.uniform(0, 0.02)
     image = image.clamp(0, 1)
     if rng.random() < 0.3:
-        image = TF.jpeg((image * 255).round().byte(), int(rng.integers(50, 96))) / 255
+        image = to_tensor(compress(from_planes(image[None].numpy())[0], int(rng.integers(50, 96))))
     return image
 
 

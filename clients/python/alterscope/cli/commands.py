@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +15,8 @@ from alterscope.client import connect
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
 from alterscope.launch import local
+
+WORKERS = 4  # classifications under way at once
 
 app = typer.Typer(
     help="Explain a medical image classifier. For research use only.",
@@ -56,11 +59,13 @@ def classify(
 ) -> None:
     """Print the model's decision on each image."""
     options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
+    workers = min(WORKERS, len(inputs))
+    if workers > 1:  # the calls themselves fill that many cores, and further threads would only contend
+        os.environ.setdefault("ALTERSCOPE_THREADS", str(max(1, (os.cpu_count() or 1) - workers + 1)))
     client, name = open_client(model, server)
     with client:
-        Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force).run(
-            inputs, 4
-        )
+        batch = Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force)
+        batch.run(inputs, workers, brief=output is None)
 
 
 @app.command()

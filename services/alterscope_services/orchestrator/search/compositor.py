@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy import ndimage, sparse
+import scipy
 
 from alterscope_services.imaging.fit import interleave
 
@@ -54,8 +54,10 @@ class Compositor:
 
 
 @functools.cache
-def _gaussian(side: int, sigma: float) -> sparse.csr_array:
-    return sparse.csr_array(ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), sigma, 0, truncate=2.5))
+def _gaussian(side: int, sigma: float) -> "scipy.sparse.csr_array":
+    return scipy.sparse.csr_array(
+        scipy.ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), sigma, 0, truncate=2.5)
+    )
 
 
 def _moments(drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
-from skimage.metrics import structural_similarity
+import skimage
 
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.imaging.encode import disturb
@@ -87,7 +87,7 @@ def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray,
 
 def _likeness(a: np.ndarray, b: np.ndarray) -> float:
     """SSIM of the green, which holds most of the contrast."""
-    return float(structural_similarity(a[:, :, 1], b[:, :, 1]))
+    return float(skimage.metrics.structural_similarity(a[:, :, 1], b[:, :, 1]))
 
 
 def _rank(values: np.ndarray) -> np.ndarray:
