@@ -10,8 +10,8 @@ from peers import Peers
 import alterscope
 from alterscope.files import find_images
 from alterscope_services.bundles.catalog import Catalog
+from alterscope_services.datasets.dataset import Example
 from alterscope_services.orchestrator import scim
-from alterscope_services.training.dataset import Example
 
 CONVERGED = {"scim": 1000, "lime": 3072}
 

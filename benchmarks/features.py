@@ -20,6 +20,7 @@ from skimage.data import retina
 from slides import write_slide
 
 import alterscope
+from alterscope.client import METHODS
 from alterscope_services.bundles.catalog import Catalog
 from alterscope_services.classifier.scoring import run_classifier
 from alterscope_services.engines.engine import Engines
@@ -28,7 +29,6 @@ from pacs import Pacs, configure, gateway, send
 from support import COMMAND, Daemon, daemon, dicom_file, dicom_image, encode, eventually, serve
 
 NETWORKS = ("classifier", "encoder", "mapping", "synthesis", "prior", "gradient", "saliency")
-METHODS = ("scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime")
 DENSENET = """
 import timeit, timm, torch
 network, image = timm.create_model("densenet121").eval(), torch.rand(1, 3, 224, 224)

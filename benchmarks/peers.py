@@ -11,7 +11,7 @@ from shap import GradientExplainer
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.explainer.methods import superpixels
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 
 
 class Peers:

@@ -8,10 +8,10 @@ import numpy as np
 
 import alterscope
 from alterscope_services.bundles.catalog import Catalog
+from alterscope_services.datasets.dataset import at_most, read_dataset
 from alterscope_services.evaluation.measures import ssim
 from alterscope_services.evaluation.observers import Judge
 from alterscope_services.imaging.encode import disturb
-from alterscope_services.training.dataset import at_most, read_dataset
 
 TILES = 20
 JUDGE_TILES = 240

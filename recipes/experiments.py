@@ -14,10 +14,10 @@ import torch
 
 import alterscope
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.datasets.dataset import Dataset, at_most, read_dataset
+from alterscope_services.estimates import proportion
 from alterscope_services.evaluation.classification import mean_auc
-from alterscope_services.evaluation.measures import proportion
 from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier, predict
-from alterscope_services.training.dataset import Dataset, at_most, read_dataset
 from alterscope_services.training.synthetic import draw_examples
 
 GENERATOR_STEPS = 2000

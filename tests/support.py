@@ -28,8 +28,8 @@ from alterscope.connection import OPTIONS
 from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
 from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import write_bundle
-from alterscope_services.training.dataset import Example
-from alterscope_services.training.packaging import find_layers, package_classifier
+from alterscope_services.datasets.dataset import Example
+from alterscope_services.packaging.classifier import find_layers, package_classifier
 
 COMMAND = str(Path(sys.executable).with_name("alterscope"))
 ROOT = Path(__file__).parents[1]

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+from alterscope_services.estimates import mean, proportion
 from alterscope_services.evaluation.counterfactuals import cout
-from alterscope_services.evaluation.measures import fid, kid, mean, proportion
+from alterscope_services.evaluation.measures import fid, kid
 from support import run
 
 RNG = np.random.default_rng(0)

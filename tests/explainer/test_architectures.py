@@ -8,10 +8,10 @@ from PIL import Image
 from torch.nn import functional as F
 
 import alterscope
+from alterscope.client import METHODS
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, sizing
-from alterscope_services.evaluation.attributions import METHODS
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 from support import bundle_of, texture
 
 SIZE = 112

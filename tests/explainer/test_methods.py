@@ -16,7 +16,7 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.explainer.methods import superpixels
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 from support import SIZE, bundle_of, fails, texture
 
 IMAGE = np.concatenate([texture("dots", 100)[:, :32], texture("stripes", 100)[:, 32:]], 1)

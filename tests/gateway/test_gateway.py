@@ -120,7 +120,7 @@ def test_an_image_that_cannot_be_explained_is_set_aside_retried_and_leaks_nothin
 def test_an_image_that_crashed_the_process_three_times_is_not_tried_again(client, pacs, tmp_path):
     spool = Spool(tmp_path / "spool")
     for seed, crashes in enumerate((3, 2)):
-        spool.accept(b"", dicom_file(image(seed)), Rule(model="tiny", send_to=["pacs"]))
+        spool.accept(file := dicom_file(image(seed)), file, Rule(model="tiny", send_to=["pacs"]))
         (job,) = [job for job in spool.jobs("queue") if not job.attempts]
         for _ in range(crashes):
             job.attempt()

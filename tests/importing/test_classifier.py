@@ -19,7 +19,7 @@ from alterscope_services.classifier.network import load_model
 from alterscope_services.importing.check import read_expected
 from alterscope_services.importing.classifier import Import, import_classifier
 from alterscope_services.importing.pytorch import read_classifier
-from alterscope_services.training.card import Origin
+from alterscope_services.packaging.card import Origin
 from support import CLASSES, SIZE, encode, fails, run, texture
 
 SPEC = ClassifierSpec(arch="test_resnet", preprocessing=Preprocessing(size=SIZE))

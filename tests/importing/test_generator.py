@@ -10,8 +10,8 @@ from alterscope_services.engines.engine import Engines
 from alterscope_services.engines.network import Network
 from alterscope_services.generator.layouts import Sampler
 from alterscope_services.importing.generator import import_generator
+from alterscope_services.packaging.card import Origin
 from alterscope_services.settings import Settings
-from alterscope_services.training.card import Origin
 from support import fails, run
 
 

@@ -13,19 +13,19 @@ import alterscope
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import load_model
+from alterscope_services.datasets.dataset import read_dataset
 from alterscope_services.generator.prior import Prior
 from alterscope_services.importing.checkpoints import read_checkpoint
 from alterscope_services.importing.generator import import_generator
+from alterscope_services.packaging.card import Origin
+from alterscope_services.packaging.classifier import summarise
 from alterscope_services.serving.server import embedded_model
 from alterscope_services.training import run as runs
 from alterscope_services.training.ada import MAX_PROBABILITY, AdaptiveAugmentation
-from alterscope_services.training.card import Origin
 from alterscope_services.training.classifier import ClassifierRecipe, calibrate, fit_classifier, predict
-from alterscope_services.training.dataset import read_dataset
 from alterscope_services.training.gan import Autoencoder
 from alterscope_services.training.generator import GeneratorRecipe
 from alterscope_services.training.jobs import Extras, Job, train_classifier, train_generator
-from alterscope_services.training.packaging import summarise
 from alterscope_services.training.presets import specify_encoder, specify_generator
 from alterscope_services.training.prior import specify_prior
 from support import CLASSES, SIZE, bundle_of, fails, free_port, run, texture

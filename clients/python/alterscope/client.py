@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
 
@@ -27,6 +27,10 @@ from alterscope.v1 import common_pb2
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
 from alterscope.wire import pack
+
+Method = Literal["scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime"]
+Strategy = Literal["minimal", "sample", "eigenfind"]
+METHODS: tuple[Method, ...] = get_args(Method)
 
 OnProgress = Callable[[str, float], None]
 Request = TypeVar("Request")

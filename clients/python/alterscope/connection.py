@@ -59,6 +59,14 @@ def read_secret(path: File) -> bytes | None:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"can't read {path}: {error.strerror}") from None
 
 
+def bearer(token_file: File) -> dict[str, str]:
+    """The header that carries the file's token, if there is one."""
+    token = (read_secret(token_file) or b"").decode("utf-8-sig", "replace").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "the token's file must hold one line of ASCII")
+    return {"authorization": f"Bearer {token}"} if token else {}
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -104,7 +112,7 @@ class Connection:
                 raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
             start, left = getattr(self._current_stub(), method), deadline and deadline - time.monotonic()
             call = (start if streams else start.future)(
-                request, timeout=left, metadata=[*metadata, *self._token()]
+                request, timeout=left, metadata=[*metadata, *bearer(self._credentials.token_file).items()]
             )
             try:
                 ON_CALL.get(lambda _: None)(call)
@@ -125,12 +133,6 @@ class Connection:
             ):
                 raise failure
             time.sleep(pause * random.uniform(0.5, 1))
-
-    def _token(self) -> Metadata:
-        token = (read_secret(self._credentials.token_file) or b"").decode("utf-8-sig", "replace").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise AlterscopeError(Reason.INVALID_ARGUMENT, "the token's file must hold one line of ASCII")
-        return [("authorization", f"Bearer {token}")] if token else []
 
     def _read_tls(self) -> list[bytes | None]:
         files = self._credentials

@@ -40,6 +40,11 @@ class ClassifierSpec(Spec):
     typical_log_odds: list[float] = []
 
     @property
+    def has_gradients(self) -> bool:
+        """An ONNX file only runs forward, and has no layers."""
+        return self.library != "onnx"
+
+    @property
     def file(self) -> str:
         return "classifier.onnx" if self.library == "onnx" else "classifier.safetensors"
 

@@ -77,6 +77,5 @@ def load_model(bundle: Bundle) -> nn.Module:
 def build_classifier(bundle: Bundle, *taps: str) -> tuple[Classifier, list[tuple[int, ...]]]:
     spec = bundle.classifier
     layers = Layers(load_model(bundle), bundle.size)
-    return Classifier(layers, spec.preprocessing, spec.inner_layer, list(taps)), [
-        (3, bundle.size, bundle.size)
-    ]
+    classifier = Classifier(layers, spec.preprocessing, spec.inner_layer, list(taps))
+    return classifier, [(3, bundle.size, bundle.size)]

@@ -12,7 +12,7 @@ from alterscope_services.classifier.decision import class_logits
 from alterscope_services.classifier.domain import describe, strangeness
 from alterscope_services.engines.engine import Engines
 from alterscope_services.engines.network import Network
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 
 PIXELS = "pixels"  # the name of the classifier's normalised input
 
@@ -45,7 +45,7 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
     spec = bundle.classifier
     usual = (PIXELS, spec.inner_layer, spec.last_layer)
     # One network serves plain passes and the usual layers alike; an export has no layers.
-    plain = spec.library == "onnx" or (layer is None and engines.use_exports)
+    plain = not spec.has_gradients or (layer is None and engines.use_exports)
     taps = () if plain else usual if layer in (None, *usual) else (PIXELS, str(layer))
     network = Network(bundle, "classifier.network:build_classifier", taps)
     planes = to_planes(images)
@@ -54,7 +54,7 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
 
 
 def require_gradients(bundle: Bundle) -> None:
-    if bundle.classifier.library == "onnx":
+    if not bundle.classifier.has_gradients:
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
             f"this needs gradients, and model {bundle.name!r} is an ONNX file, which only runs forward; "

@@ -7,6 +7,7 @@ import typer
 
 import alterscope
 from alterscope.cli.output import print_line, progress_bar
+from alterscope.client import Strategy
 from alterscope_services.commands.options import BundleName, Data
 
 
@@ -21,9 +22,7 @@ def evaluate(
     validation: Annotated[
         bool, typer.Option("--validation", help="Spare the test images, as when tuning.")
     ] = False,
-    strategy: Annotated[
-        Literal["minimal", "sample", "eigenfind"], typer.Option(help="The search.")
-    ] = "minimal",
+    strategy: Annotated[Strategy, typer.Option(help="The search.")] = "minimal",
     limit: Annotated[int, typer.Option(min=2, help="The most images to evaluate.")] = 1000,
     detailed: Annotated[
         int,
@@ -32,10 +31,10 @@ def evaluate(
 ) -> None:
     """Measure a bundle's counterfactuals and attribution maps on held-out images."""
     from alterscope_services.bundles.catalog import open_model
+    from alterscope_services.datasets.dataset import at_most, read_dataset
     from alterscope_services.evaluation.attributions import evaluate_attributions
     from alterscope_services.evaluation.counterfactuals import CounterfactualEvaluation
     from alterscope_services.evaluation.sections import save_evaluation
-    from alterscope_services.training.dataset import at_most, read_dataset
 
     model = open_model(bundle)
     dataset = read_dataset(data, model.classes)
@@ -48,7 +47,7 @@ def evaluate(
                 sections += CounterfactualEvaluation(client, model, dataset.train, strategy, detailed).run(
                     examples, progress
                 )
-        if only == "attribution" or (only is None and model.classifier.library != "onnx"):
+        if only == "attribution" or (only is None and model.classifier.has_gradients):
             sections.append(evaluate_attributions(model, examples[: detailed * len(model.classes)], progress))
     page = save_evaluation(
         output, model, sections, {"split": split, "images": len(examples), "strategy": strategy}

@@ -56,6 +56,8 @@ def classifier(
     from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
     from alterscope_services.importing.classifier import Import, import_classifier
 
+    if mapping and not generator:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "--map goes with --generator")
     is_onnx = weights.suffix.lower() == ".onnx"
     name = "ONNX" if is_onnx else (arch or "").split(".")[0]
     if not name.isidentifier():

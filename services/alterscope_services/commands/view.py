@@ -8,6 +8,7 @@ import typer
 import alterscope
 from alterscope.cli.commands import Server
 from alterscope.cli.output import print_line
+from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.commands.options import Host, Port
 
 
@@ -24,6 +25,8 @@ def view(
     from alterscope_services.settings import read_settings
     from alterscope_services.viewer.app import create_viewer
 
+    if server and model:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "with --server, give the bundles to that server")
     web = WebServer(host, port, read_settings(), login=True)
     with alterscope.connect(server) if server else alterscope.local(model or ()) as client:
         web.run(create_viewer(alterscope.aio.Client(client)), lambda: print_line(f"Open {web.url}/"))

@@ -8,7 +8,7 @@ from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.engines.network import Network
 from alterscope_services.engines.service import NetworkService
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 from alterscope_services.serving.rpc import Context, checked, rpc
 
 ENCODER = "encoder.network:build_encoder"

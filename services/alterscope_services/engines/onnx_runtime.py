@@ -2,38 +2,21 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope.files import write_atomically
 from alterscope_services.engines.batching import CPU_BATCH, Engine, join
-from alterscope_services.engines.exporter import Exporter
+from alterscope_services.engines.cache import cached_export
 from alterscope_services.engines.network import ExportError, Network
 from alterscope_services.engines.parity import half_if_close
 from alterscope_services.settings import Settings
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-
-# The files that decide what an export computes.
-_SOURCES = (
-    "classifier/network.py",
-    "classifier/layers.py",
-    "explainer/network.py",
-    "encoder/network.py",
-    "generator/network.py",
-    "generator/ops.py",
-    "generator/prior.py",
-    "engines/export.py",
-    "engines/backward.py",
-)
-_EXPORTER = Exporter()
 
 # All sessions draw on one pool of working memory, where each would keep its own peak.
 onnxruntime.create_and_register_allocator(
@@ -93,13 +76,13 @@ def open_network(network: Network, settings: Settings) -> Engine:
     for_gpu = settings.device == "cuda" and not network.is_gradient
     # A backward pass has operators that use one thread, and it is sampled many times.
     lanes = min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.kind == "gradient" else 1
-    path = _cache_path(network, for_gpu, settings.cache)
-    model = path if path.exists() else _export(network, for_gpu, path)
+    model = cached_export(network, for_gpu, settings.cache)
     try:
         engine = OnnxEngine(model, settings, lanes=lanes)
     except ExportError:
-        with contextlib.suppress(OSError):
-            path.unlink()
+        if isinstance(model, Path):
+            with contextlib.suppress(OSError):
+                model.unlink()
         raise
     if for_gpu and settings.half:
         from alterscope_services.engines.export import to_half
@@ -120,23 +103,3 @@ def _require(provider: str, providers: list[str]) -> None:
             Reason.NOT_INSTALLED,
             "ALTERSCOPE_DEVICE is cuda, but ONNX Runtime finds no GPU; it needs the [gpu] extra",
         )
-
-
-def _cache_path(network: Network, dynamic: bool, cache: Path) -> Path:
-    key = repr((network.bundle.hash, network.builder, network.arguments, dynamic, _exporter_version()))
-    return cache / "onnx" / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
-
-
-def _export(network: Network, dynamic: bool, path: Path) -> bytes | Path:
-    """The file if it can be written, because a session keeps the bytes that it is given."""
-    model = _EXPORTER(network, dynamic)
-    with contextlib.suppress(OSError):  # a read-only cache costs time and memory, and nothing else
-        write_atomically(path, model)
-        return path
-    return model
-
-
-@functools.cache
-def _exporter_version() -> tuple[str, ...]:
-    sources = b"".join((Path(__file__).parents[1] / name).read_bytes() for name in _SOURCES)
-    return hashlib.sha256(sources).hexdigest(), version("torch"), version("timm")

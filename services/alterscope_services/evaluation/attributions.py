@@ -10,21 +10,20 @@ import torch
 from scipy import ndimage, stats
 
 import alterscope
-from alterscope.client import OnProgress
+from alterscope.client import METHODS, OnProgress
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import write_bundle
 from alterscope_services.classifier.decision import log_odds
 from alterscope_services.classifier.network import create_model
 from alterscope_services.classifier.scoring import require_gradients
+from alterscope_services.datasets.dataset import Example
 from alterscope_services.evaluation.sections import Column, Section
-from alterscope_services.imaging.fit import resize_map
+from alterscope_services.imaging.arrays import resize_map
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.scim import smooth
 from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.dataset import Example
 
-METHODS = ("cam", "gradcam", "gradients", "smoothgrad", "shap", "lime", "scim")
 STEPS = 10
 
 

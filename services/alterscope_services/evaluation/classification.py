@@ -1,13 +1,11 @@
 """How well probabilities [N, classes] foretell labels [N]."""
 
 import io
-import math
 
 import numpy as np
-from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from alterscope_services.evaluation.measures import Estimate, proportion
+from alterscope_services.estimates import Estimate, proportion, wilson
 
 
 def measure_classes(labels: np.ndarray, probabilities: np.ndarray) -> list[dict[str, Estimate]]:
@@ -60,10 +58,4 @@ def _f1(truth: np.ndarray, called: np.ndarray) -> Estimate:
 def _auc(truth: np.ndarray, scores: np.ndarray) -> Estimate:
     """An AUC varies no more than a proportion of the smaller class, so Wilson's interval for that is safe."""
     count = int(min(truth.sum(), (~truth).sum()))
-    if not count:
-        return proportion([])
-    area = float(roc_auc_score(truth, scores))
-    spread = stats.norm.ppf(0.975) ** 2 / count
-    half = math.sqrt(spread * area * (1 - area) + spread**2 / 4)
-    low, high = ((area + spread / 2 + sign * half) / (1 + spread) for sign in (-1, 1))
-    return Estimate(area, low, high, count)
+    return wilson(float(roc_auc_score(truth, scores)), count) if count else proportion([])

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from alterscope_services.imaging.fit import from_planes, to_planes
+from alterscope_services.imaging.arrays import from_planes, to_planes
 
 ATTACK_STEPS = 8  # of one grey level each
 

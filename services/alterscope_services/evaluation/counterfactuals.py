@@ -12,6 +12,7 @@ from alterscope.client import OnProgress
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
 from alterscope_services.classifier.network import Plain
+from alterscope_services.datasets.dataset import Example, at_most
 from alterscope_services.evaluation import controls
 from alterscope_services.evaluation.measures import fid, kid, ssim
 from alterscope_services.evaluation.observers import Inception, Judge, Lpips
@@ -19,7 +20,6 @@ from alterscope_services.evaluation.sections import Column, Section
 from alterscope_services.imaging.encode import disturb
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.dataset import Example, at_most
 
 JUDGE_IMAGES = 1000
 REFERENCE_IMAGES = 200  # of each class, for FID and KID
@@ -45,7 +45,7 @@ class CounterfactualEvaluation:
     ) -> None:
         self._client, self._bundle, self._strategy, self._detailed = client, bundle, strategy, detailed
         self._model = embedded_model(bundle)
-        self._differentiable = None if bundle.classifier.library == "onnx" else Plain(bundle)
+        self._differentiable = Plain(bundle) if bundle.classifier.has_gradients else None
         how, fitting = bundle.classifier.preprocessing, at_most(JUDGE_IMAGES, train)
         self._judge = Judge((e.pixels(how) for e in fitting), [e.label for e in fitting])
         self._inception, self._lpips = Inception(), Lpips()

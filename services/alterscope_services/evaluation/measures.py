@@ -1,50 +1,11 @@
-"""Figures with their 95% intervals, and the similarity of two images."""
+"""How alike two images are, or two sets of them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 from skimage.metrics import structural_similarity
 
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-    count: int
-    format: str = ".3f"
-
-    def within(self, low: float, high: float) -> "Estimate":
-        """With its interval cut to the scale's ends."""
-        return replace(self, low=max(self.low, low), high=min(self.high, high))
-
-    def __str__(self) -> str:
-        if not self.count:
-            return "no images"
-        if math.isnan(self.low):
-            return f"{self.value:{self.format}}"
-        return f"{self.value:{self.format}} ({self.low:{self.format}} to {self.high:{self.format}})"
-
-
-def proportion(outcomes: Sequence[bool] | np.ndarray) -> Estimate:
-    """The share that is true, with Wilson's interval."""
-    if not len(outcomes):
-        return Estimate(math.nan, math.nan, math.nan, 0)
-    test = stats.binomtest(int(np.sum(outcomes)), len(outcomes))
-    low, high = test.proportion_ci(method="wilson")
-    return Estimate(float(test.statistic), float(low), float(high), len(outcomes), ".1%")
-
-
-def mean(values: Sequence[float] | np.ndarray, format: str = ".3f") -> Estimate:
-    """The mean, with Student's interval."""
-    if not len(values):
-        return Estimate(math.nan, math.nan, math.nan, 0)
-    centre = float(np.mean(values))
-    half = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)) if len(values) > 1 else math.nan
-    return Estimate(centre, centre - half, centre + half, len(values), format)
+from alterscope_services.estimates import Estimate, mean
 
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:

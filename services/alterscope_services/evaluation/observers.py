@@ -15,7 +15,8 @@ from torch.nn import functional as F
 
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise
-from alterscope_services.imaging.fit import fit, to_planes
+from alterscope_services.imaging.arrays import to_planes
+from alterscope_services.imaging.fit import fit
 
 _NORMALISE = Normalise(Preprocessing())
 

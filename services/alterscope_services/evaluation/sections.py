@@ -13,7 +13,7 @@ from jinja2 import ChoiceLoader, PackageLoader
 from alterscope.files import write_atomically
 from alterscope.v1.orchestrator_pb2 import Provenance
 from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.evaluation.measures import Estimate, mean, proportion
+from alterscope_services.estimates import Estimate, mean, proportion
 from alterscope_services.imaging.encode import preview
 from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.reports import PAGES

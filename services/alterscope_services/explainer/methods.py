@@ -7,7 +7,7 @@ import numpy as np
 
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.explainer.probe import Probe, as_grid
-from alterscope_services.imaging.fit import resize_map
+from alterscope_services.imaging.arrays import resize_map
 from alterscope_services.serving.rpc import Steps
 
 SMOOTHGRAD_NOISE = 0.15  # of the input's range

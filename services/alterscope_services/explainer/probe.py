@@ -10,7 +10,7 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.scoring import PIXELS, Pass, run_classifier
 from alterscope_services.engines.engine import Engines
 from alterscope_services.engines.network import Network
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.imaging.arrays import to_planes
 
 
 @dataclass(frozen=True)

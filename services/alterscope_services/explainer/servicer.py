@@ -41,7 +41,7 @@ METHODS = {
 class ExplainerService(NetworkService):
     def warm(self, bundle: Bundle) -> None:
         """For SCIM, the default."""
-        if bundle.manifest.classifier and bundle.classifier.library != "onnx":
+        if bundle.manifest.classifier and bundle.classifier.has_gradients:
             request = AttributeRequest(
                 model=bundle.version,
                 image=pack(np.zeros((bundle.size, bundle.size, 3), np.uint8)),
@@ -64,10 +64,8 @@ class ExplainerService(NetworkService):
             require_gradients(bundle)
         within("target", request.target, 0, len(bundle.classes) - 1)
         within("seed", request.seed, 0)
-        layer = request.layer or method.layer
-        layer = {"inner": bundle.classifier.inner_layer, "last": bundle.classifier.last_layer}.get(
-            layer, layer
-        )
+        aliases = {"inner": bundle.classifier.inner_layer, "last": bundle.classifier.last_layer}
+        layer = aliases.get(name := request.layer or method.layer, name)
 
         asked = request.target if request.HasField("target") else None
         if method.compute is methods.gradients:

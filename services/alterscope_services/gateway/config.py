@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from pydicom import Dataset
 
+from alterscope.client import Method
 from alterscope.connection import is_loopback
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.configuration import FilePath, Section
@@ -83,9 +84,7 @@ class Rule(Section):
     modality: str | None = None
     sop_class: Annotated[str, Field(pattern=r"^[\d.]+$")] | None = None
     model: str
-    pipeline: Literal[
-        "scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime", "classify", "counterfactual"
-    ] = "scim"
+    pipeline: Literal[Method, "classify", "counterfactual"] = "scim"
     target: str | None = None
     frame: NonNegativeInt | None = None
     send_to: list[str] = Field(min_length=1)

@@ -3,7 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pynetdicom
 from pydicom import uid
@@ -88,7 +88,7 @@ class Receiver:
         return status
 
     def _take(self, event: evt.Event) -> tuple[int, str]:
-        content, dataset = event.encoded_dataset(), event.encoded_dataset(include_meta=False)
+        content, request = event.encoded_dataset(), cast(Any, event.request)
         if len(content) > MAX_IMAGE_BYTES:
             return CANNOT_UNDERSTAND, "too_large"
         try:
@@ -104,7 +104,7 @@ class Receiver:
             if self._spool.free_bytes < self._config.reserve_megabytes * 2**20 + len(rules) * len(content):
                 return OUT_OF_RESOURCES, "disk_full"
             for rule in rules:
-                self._spool.accept(content[: len(content) - len(dataset)], dataset, rule)
+                self._spool.accept(content, request.DataSet.getbuffer(), rule)
         except OSError:
             return OUT_OF_RESOURCES, "disk_full"
         self._on_image()

@@ -105,11 +105,14 @@ class Spool:
         (self.folder / "outbox" / destination).mkdir(0o700, exist_ok=True)
         return self.folder / "outbox" / destination
 
-    def accept(self, header: bytes, dataset: bytes, rule: Rule) -> None:
-        """When this returns, the image is safe. A repeat of a queued or finished one changes nothing."""
+    def accept(self, file: bytes, dataset: bytes | memoryview, rule: Rule) -> None:
+        """When this returns, the image is safe. A repeat of a queued or finished one changes nothing.
+
+        It is known by its `dataset`, which is the file without its header.
+        """
         wanted = rule.model_dump_json().encode()
         key = hashlib.sha256(wanted + hashlib.sha256(dataset).digest()).hexdigest()
-        staged = self._stage({"source.dcm": header + dataset, "rule.json": wanted})
+        staged = self._stage({"source.dcm": file, "rule.json": wanted})
         with self._moving:
             if (self.folder / "aside" / key).exists():
                 self.retry(Job(self.folder / "aside" / key))

@@ -12,13 +12,14 @@ import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import uid
 
-from alterscope.connection import read_secret
+from alterscope.connection import bearer
 from alterscope_services.gateway.config import Config, Destination
 from alterscope_services.gateway.receiver import MAX_PDU, tune_socket
 
 SENT = (uid.SecondaryCaptureImageStorage, uid.ComprehensiveSRStorage, uid.SegmentationStorage)
 VERIFICATION = "1.2.840.10008.1.1"
 TIMEOUT = 60
+DUPLICATE = 0x0111  # the status of a PACS that has the object already
 HTTP_REFUSALS = (400, 409, 413, 415)
 HTTP_OUTAGES = (401, 403, 404, 429, 502, 503, 504)
 
@@ -62,9 +63,7 @@ def c_store(config: Config, destination: Destination) -> Iterator[Send]:
             raise ConnectionError("no association") from None
         if status is None or status >> 8 == 0xA7:
             return Outcome.FAILED
-        return (
-            Outcome.STORED if status in (0, 0x0111) or status >> 12 == 0xB else Outcome.REFUSED
-        )  # 0111: it has it
+        return Outcome.STORED if status in (0, DUPLICATE) or status >> 12 == 0xB else Outcome.REFUSED
 
     try:
         yield send
@@ -90,10 +89,7 @@ def stow(config: Config, destination: Destination) -> Iterator[Send]:
     with requests.Session() as session:
         session.trust_env, session.max_redirects = False, 0
         session.verify = str(destination.authority) if destination.authority else True
-        token = (read_secret(destination.token_file) or b"").decode("utf-8-sig").strip()
-        headers = {"Accept": "application/dicom+json"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
+        headers = {"Accept": "application/dicom+json"} | bearer(destination.token_file)
         url = str(destination.url).rstrip("/").removesuffix("/studies")
         pacs = DICOMwebClient(url, session, headers=headers, chunk_size=2**40, timeout=TIMEOUT)
         pacs.set_http_retry_params(retry=False)

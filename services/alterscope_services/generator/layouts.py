@@ -1,5 +1,6 @@
 """Drawing layouts: fresh ones, and variations of an image's own."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -37,11 +38,9 @@ class Sampler:
                 published = self.bundle.arrays("published")
                 maps = [published[f"noise_{index}"] for index in range(len(maps))]
             return np.full((2, 3), 0.5, np.float32), maps  # its output spans -1..1
-        prior, draw = (
-            self.bundle.arrays("prior"),
-            self.rng.standard_normal(6).clip(-PALETTE_LIMIT, PALETTE_LIMIT),
-        )
-        colours = prior["palette_mean"][self.label] + prior["palette_spread"][self.label] @ draw
+        means, spreads = _palettes(self.bundle)
+        draw = self.rng.standard_normal(6).clip(-PALETTE_LIMIT, PALETTE_LIMIT)
+        colours = means[self.label] + spreads[self.label] @ draw
         return np.stack([colours[:3], np.exp(colours[3:])]), self.vary(maps, freedom=1)
 
     def vary(self, maps: list[np.ndarray], freedom: float) -> list[np.ndarray]:
@@ -63,6 +62,12 @@ class Sampler:
         for time in np.linspace(1 - freedom, 1, steps, endpoint=False, dtype=np.float32):
             grid = grid + velocity(grid, time.reshape(1, 1), label)[0] * (freedom / steps)
         return [*map(_unfold, np.split(grid[0], np.cumsum([len(part) for part in folded])[:-1])), *fine]
+
+
+@functools.cache
+def _palettes(bundle: Bundle) -> tuple[np.ndarray, np.ndarray]:
+    prior = bundle.arrays("prior")
+    return prior["palette_mean"], prior["palette_spread"]
 
 
 def _fold(values: np.ndarray, fold: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.engines.network import Network, exported_networks
 from alterscope_services.engines.service import MAX_BATCH, NetworkService
 from alterscope_services.generator.layouts import Sampler, one_hot
-from alterscope_services.imaging.fit import from_planes
+from alterscope_services.imaging.arrays import from_planes
 from alterscope_services.serving.rpc import Context, checked, rpc, within
 
 MAX_LATENTS = 4096

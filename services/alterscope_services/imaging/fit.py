@@ -48,25 +48,3 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
         return image
     width, height = (max(1, round(length * side / max(image.size))) for length in image.size)
     return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
-
-
-def to_planes(images: np.ndarray) -> np.ndarray:
-    """uint8 [N, H, W, 3] to what every network takes: float32 [N, 3, H, W] in 0..1."""
-    planes = images.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-    planes /= 255
-    return planes
-
-
-def from_planes(planes: np.ndarray) -> np.ndarray:
-    return interleave(planes.clip(0, 1) * 255 + 0.5)
-
-
-def interleave(planes: np.ndarray) -> np.ndarray:
-    """Values [..., 3, H, W] in 0..255 to uint8 [..., H, W, 3]. A transposed copy takes thrice as long."""
-    return np.stack(tuple(np.moveaxis(planes.astype(np.uint8), -3, 0)), -1)
-
-
-def resize_map(values: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Resize a float map bilinearly."""
-    image = Image.fromarray(values.astype(np.float32, copy=False))
-    return np.array(image.resize((width, height), Image.Resampling.BILINEAR))

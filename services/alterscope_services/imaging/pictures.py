@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from alterscope.results import Region
-from alterscope_services.imaging.fit import resize_map
+from alterscope_services.imaging.arrays import resize_map
 
 MAX_OVERLAY_SIDE = 4096  # a larger source is shrunk to half of this or less
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers

@@ -5,9 +5,9 @@ from pathlib import Path
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
+from alterscope_services.datasets.dataset import Example, check_readable
+from alterscope_services.datasets.table import named_file, read_table
 from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.dataset import Example, check_readable
-from alterscope_services.training.table import named_file, read_table
 
 TOLERANCE = 0.01
 

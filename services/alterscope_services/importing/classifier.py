@@ -13,23 +13,23 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import ClassifierSpec, Manifest
 from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import check_destination, write_bundle
-from alterscope_services.evaluation.measures import Estimate, proportion
-from alterscope_services.imaging.fit import to_planes
+from alterscope_services.datasets.dataset import Example, at_most, check_readable
+from alterscope_services.estimates import Estimate, proportion
+from alterscope_services.imaging.arrays import to_planes
 from alterscope_services.importing.check import check_probabilities, read_expected
 from alterscope_services.importing.onnx_graph import open_graph, wrap_classifier
 from alterscope_services.importing.pytorch import read_classifier
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.rpc import finish
-from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.card import CARDS, Origin
-from alterscope_services.training.dataset import Example, at_most, check_readable
-from alterscope_services.training.packaging import (
+from alterscope_services.packaging.card import CARDS, Origin
+from alterscope_services.packaging.classifier import (
     BACKGROUND_MEMBERS,
     Forward,
     find_layers,
     package_classifier,
 )
+from alterscope_services.serving.rpc import finish
+from alterscope_services.serving.server import embedded_model
 
 MAX_IMAGES = 300  # of the background folder
 FLIP_IMAGES = 24

@@ -20,7 +20,7 @@ from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import check_destination, write_bundle
 from alterscope_services.generator.network import Generator
 from alterscope_services.importing.checkpoints import read_checkpoint
-from alterscope_services.training.card import CARDS, Origin
+from alterscope_services.packaging.card import CARDS, Origin
 
 MAPPING_RATE = 0.01
 

@@ -11,8 +11,8 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.imaging.encode import preview
 from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report
-from alterscope_services.orchestrator.subject import predict, with_defaults
 from alterscope_services.serving.rpc import Steps, within
 
 PEAKS = 3  # of each class
@@ -52,21 +52,19 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
     }
     agreed = np.mean([point.label == point.prediction.label for point in points])
     summary = f"Of {len(points)} synthetic images, the model calls {agreed:.0%} the class they were drawn as."
-    provenance, spaces = (
-        pb.Provenance(model=bundle.version),
-        {s: [points[i] for i in peaks[s]] for s in peaks},
-    )
+    provenance = pb.Provenance(model=bundle.version)
+    spaces = {space: [points[index] for index in found] for space, found in peaks.items()}
     page = report("atlas", summary, provenance, files, spaces=spaces, parameters=spell_parameters(parameters))
     return pb.Atlas(points=points, parameters=parameters, provenance=provenance, report=page)
 
 
 def _umap(latents: np.ndarray, seed: int) -> np.ndarray:
-    """Positions [N, 2], scaled to fit the unit square."""
+    """Positions [N, 2], centred in the unit square and scaled to fit it."""
     from umap import UMAP
 
     with _UMAP_LOCK, warnings.catch_warnings(action="ignore", category=FutureWarning):
         xy = UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(latents)
-    return (xy - xy.min(0)) / np.ptp(xy, axis=0).max()
+    return (xy - (xy.min(0) + xy.max(0)) / 2) / np.ptp(xy, axis=0).max() + 0.5
 
 
 def _density(members: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -90,7 +88,7 @@ def _plot(xy: np.ndarray, called: np.ndarray, peaks: list[int], classes: list[st
 
     figure = Figure(figsize=(6, 5.4), dpi=120, layout="constrained")
     axes = figure.subplots()
-    x, y = np.meshgrid(*(np.linspace(-0.15, end + 0.15, 60) for end in xy.max(0)))
+    x, y = np.meshgrid(*(np.linspace(axis.min() - 0.15, axis.max() + 0.15, 60) for axis in xy.T))
     for label in np.unique(called):
         members, colour = xy[called == label], COLOURS[label % len(COLOURS)]
         density = _density(members, np.stack([x, y], -1))

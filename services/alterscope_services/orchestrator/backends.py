@@ -39,10 +39,8 @@ class Remote:
         self._connection = Connection(stub, address, Credentials.from_environment())
 
     def __getattr__(self, method: str) -> Callable[[object], Any]:
-        call, send = (
-            current_call(),
-            self._connection.stream if method == "Attribute" else self._connection.call,
-        )
+        send = self._connection.stream if method == "Attribute" else self._connection.call
+        call = current_call()
         call.check()
         return lambda request: send(method, request, call.seconds_left, [(REQUEST_ID, call.request_id)])
 

@@ -7,9 +7,10 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.classifier.decision import count_image, is_outside
 from alterscope_services.imaging.encode import preview
 from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
+from alterscope_services.orchestrator.messages import predict
 from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.study import Findings, add_dicom
-from alterscope_services.orchestrator.subject import Subject, predict
+from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.rpc import checked
 
 

@@ -14,14 +14,15 @@ from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
 from alterscope_services.imaging.encode import is_synthetic, png
 from alterscope_services.imaging.pictures import colourise
+from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
+from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.search.compositor import as_drawing, distance
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.orchestrator.search.minimal import minimal
 from alterscope_services.orchestrator.search.strategies import eigenfind, sample
 from alterscope_services.orchestrator.search.trajectory import Trajectory, trace
-from alterscope_services.orchestrator.study import Findings, add_dicom
-from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.metrics import COUNTERFACTUALS
 from alterscope_services.serving.rpc import Steps, within
 

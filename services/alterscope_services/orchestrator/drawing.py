@@ -8,9 +8,10 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope_services.imaging.encode import png
 from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.backends import Model
+from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.search.editor import Editor
-from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.rpc import Steps, within
 
 MEAN_STYLE_SAMPLES = 1024

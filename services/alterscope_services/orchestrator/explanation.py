@@ -14,9 +14,10 @@ from alterscope.wire import pack, unpack
 from alterscope_services.imaging import pictures
 from alterscope_services.imaging.encode import png, preview
 from alterscope_services.orchestrator import scim
+from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
+from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.study import Findings, add_dicom
-from alterscope_services.orchestrator.subject import Subject, predict, with_defaults
+from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.rpc import Steps, within
 
 THRESHOLD = 0.5

@@ -108,7 +108,7 @@ def _describe(bundle: Bundle) -> pb.Model:
         classes=bundle.classes,
         input_size=bundle.size,
         classifies=bool(manifest.classifier),
-        has_gradients=bool(manifest.classifier and manifest.classifier.library != "onnx"),
+        has_gradients=bool(manifest.classifier and manifest.classifier.has_gradients),
         locator=(manifest.classifier and manifest.classifier.locator) or "",
         generates=bool(manifest.generator),
         counterfactuals=bool(manifest.classifier and manifest.encoder),

@@ -1,27 +1,23 @@
 """A request's image and model, opened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
-from google.protobuf.message import Message
 from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import admit, is_outside, softmax
+from alterscope_services.classifier.decision import admit, is_outside
 from alterscope_services.imaging.decode import decode, is_dicom
 from alterscope_services.imaging.fit import View, fit
 from alterscope_services.imaging.optic_disc import find_disc, has_aperture
 from alterscope_services.imaging.pictures import Canvas
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.serving.metrics import STAGE
-
-Parameters = TypeVar("Parameters", bound=Message)
 
 # Both are strangenesses, of which 1 is the edge of the domain and about 0.45 is usual.
 PLAINLY_A_CROP = 0.6
@@ -100,19 +96,3 @@ def _locate_disc(canvas: Canvas, model: Model) -> Region | None:
     if (whole := strangeness(None)) <= PLAINLY_A_CROP or not (crop := search()):
         return None
     return crop if strangeness(crop) < min(1, whole - CLEARLY_BETTER) else None
-
-
-def predict(bundle: Bundle, logits: Sequence[float] | np.ndarray) -> pb.Prediction:
-    probabilities = softmax(np.array(logits))
-    pairs = zip(bundle.classes, probabilities.tolist(), strict=True)
-    return pb.Prediction(
-        label=bundle.classes[probabilities.argmax()],
-        probabilities=[pb.ClassProbability(label=label, probability=p) for label, p in pairs],
-    )
-
-
-def with_defaults(given: Parameters, **defaults: object) -> Parameters:
-    """The caller's parameters, with defaults for those that are left out."""
-    filled = type(given)(**defaults)
-    filled.MergeFrom(given)
-    return filled

@@ -43,10 +43,8 @@ class Server:
         backends = Backends.connect(settings) if service == "orchestrator" else embedded
         orchestrator = OrchestratorService(catalog, backends, MemoryBudget(settings.image_megabytes * 2**20))
         servicers = {"orchestrator": orchestrator, **vars(embedded)}
-        self._catalog, self._servicers = (
-            catalog,
-            {name: servicers[name] for name in ([service] if service else PORTS)},
-        )
+        self._catalog = catalog
+        self._servicers = {name: servicers[name] for name in ([service] if service else PORTS)}
         self._server = grpc.server(
             ThreadPoolExecutor(settings.max_calls),
             interceptors=[TokenCheck(settings.caller_tokens)] if settings.caller_tokens else None,

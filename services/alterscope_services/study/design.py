@@ -1,10 +1,10 @@
 """A study's design: its stages, questions and weights. `colorectal.toml` is the default."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from alterscope.client import Method
 from alterscope_services.configuration import Section
 
 DEFAULT = Path(__file__).with_name("colorectal.toml")
@@ -41,9 +41,7 @@ class Usefulness(Section):
 class Attribution(Section):
     count: PositiveInt
     question: str
-    methods: list[Literal["scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime"]] = Field(
-        min_length=1
-    )
+    methods: list[Method] = Field(min_length=1)
 
 
 class Design(Section):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alterscope_services.evaluation.measures import Estimate, mean, proportion
+from alterscope_services.estimates import Estimate, mean, proportion
 from alterscope_services.study.design import (
     PATTERNS,
     PRESENT,

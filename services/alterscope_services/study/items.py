@@ -27,12 +27,8 @@ class Builder:
     """Each real image is used once, and the classes take turns."""
 
     def __init__(self, client: Client, model: Model, folder: Path, seed: int) -> None:
-        self._client, self._model, self._folder, self._rng = (
-            client,
-            model,
-            folder,
-            np.random.default_rng(seed),
-        )
+        self._client, self._model, self._folder = client, model, folder
+        self._rng = np.random.default_rng(seed)
         paths = find_images(folder)
         self._unseen = (paths[index] for index in self._rng.permutation(len(paths)))
         self._spare: dict[str, list[Path]] = defaultdict(list)

@@ -16,8 +16,8 @@ from torchvision.transforms.v2.functional import normalize
 
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, sizing
-from alterscope_services.training.augment import AUGMENTATIONS, augment, borrow_colours, to_tensor
-from alterscope_services.training.dataset import Dataset, Drawer, Example, at_most
+from alterscope_services.datasets.augment import AUGMENTATIONS, augment, borrow_colours, to_tensor
+from alterscope_services.datasets.dataset import Dataset, Drawer, Example, at_most
 from alterscope_services.training.parallel import mixed_precision, synchronised
 from alterscope_services.training.run import Run
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Plain
+from alterscope_services.datasets.augment import AUGMENTATIONS, reorient, restain, to_tensor
+from alterscope_services.datasets.dataset import Dataset, Drawer, Example
 from alterscope_services.encoder.network import measure_palette
-from alterscope_services.training.augment import AUGMENTATIONS, reorient, restain, to_tensor
-from alterscope_services.training.dataset import Dataset, Drawer, Example
 from alterscope_services.training.discriminator import Features
 from alterscope_services.training.gan import Autoencoder, Batch, Gan, Phase
 from alterscope_services.training.parallel import rank

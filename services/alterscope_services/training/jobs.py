@@ -17,15 +17,15 @@ from alterscope_services.bundles.weights import dump_weights
 from alterscope_services.bundles.writer import check_destination, write_bundle
 from alterscope_services.classifier.network import Plain
 from alterscope_services.classifier.scoring import require_gradients
-from alterscope_services.training.card import MAX_IMAGES, Origin, Trial, classifier_card, generator_card
+from alterscope_services.datasets.dataset import Example, as_examples, at_most, check_readable, read_dataset
+from alterscope_services.datasets.sources import list_entries
+from alterscope_services.packaging.card import MAX_IMAGES, Origin, Trial, classifier_card, generator_card
+from alterscope_services.packaging.classifier import find_layers, package_classifier
 from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier, predict
-from alterscope_services.training.dataset import Example, as_examples, at_most, check_readable, read_dataset
 from alterscope_services.training.directions import find_directions
 from alterscope_services.training.generator import Batches, GeneratorRecipe, fit_generator
-from alterscope_services.training.packaging import find_layers, package_classifier
 from alterscope_services.training.parallel import joined, rank
 from alterscope_services.training.prior import fit_prior, specify_prior
-from alterscope_services.training.sources import list_entries
 from alterscope_services.training.synthetic import draw_examples
 
 CPU = torch.device("cpu")
@@ -73,10 +73,8 @@ def train_classifier(job: Job, recipe: ClassifierRecipe, extras: Extras) -> Bund
             "--folds can't go with --synthetic, whose generator may have seen each fold",
         )
     data, how = read_dataset(job.data, extras.classes), Preprocessing(size=recipe.size)
-    recipe, others = (
-        _weighted(recipe, extras.class_weights, data.classes),
-        _external(extras.external, data.classes),
-    )
+    recipe = _weighted(recipe, extras.class_weights, data.classes)
+    others = _external(extras.external, data.classes)
     drawn = (
         draw_examples(extras.synthetic, data, extras.synthetic_ratio, job.work) if extras.synthetic else []
     )

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from alterscope_services.bundles.manifest import Preprocessing
+from alterscope_services.datasets.augment import to_tensor
+from alterscope_services.datasets.dataset import Dataset, Example, at_most
 from alterscope_services.evaluation.measures import frechet_distance
 from alterscope_services.evaluation.observers import Inception
-from alterscope_services.imaging.fit import from_planes
-from alterscope_services.training.augment import to_tensor
-from alterscope_services.training.dataset import Dataset, Example, at_most
+from alterscope_services.imaging.arrays import from_planes
 from alterscope_services.training.gan import Autoencoder
 
 FID_IMAGES = 128

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from alterscope.files import write_atomically
 from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.datasets.dataset import Dataset, Example
 from alterscope_services.imaging.encode import png
 from alterscope_services.orchestrator.drawing import fresh_style
 from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.dataset import Dataset, Example
 
 
 def draw_examples(source: Bundle, data: Dataset, ratio: float, work: Path) -> list[Example]:

@@ -5,13 +5,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from alterscope.cli.batch import Batch, find_model, list_inputs, open_client
 from alterscope.cli.output import print_line, progress_bar
-from alterscope.client import connect
+from alterscope.client import Method, Strategy, connect
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import write_atomically
 from alterscope.launch import local
@@ -74,9 +74,7 @@ def counterfactual(
     model: ModelName,
     output: Output = None,
     target: Annotated[str | None, typer.Option(help="The class to turn to. Default: the runner-up.")] = None,
-    strategy: Annotated[
-        Literal["minimal", "sample", "eigenfind"], typer.Option(help="How to search.")
-    ] = "minimal",
+    strategy: Annotated[Strategy, typer.Option(help="How to search.")] = "minimal",
     samples: Samples = None,
     frames: Annotated[int | None, typer.Option(help="Frames of the trajectory. Default: 10.")] = None,
     alternatives: Annotated[int | None, typer.Option(help="The most alternatives. Default: 3.")] = None,
@@ -107,10 +105,7 @@ def explain(
     images: Images,
     model: ModelName,
     output: Output = None,
-    method: Annotated[
-        Literal["scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime"],
-        typer.Option(help="The map."),
-    ] = "scim",
+    method: Annotated[Method, typer.Option(help="The map.")] = "scim",
     target: Annotated[
         str | None, typer.Option(help="The class to explain. Default: the predicted one.")
     ] = None,

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import scipy
 
-from alterscope_services.imaging.fit import interleave
+from alterscope_services.imaging.arrays import interleave
 
 GRAIN_SCALE = 1.5  # in pixels; detail below this is grain, and detail above it is structure
 OWN_GRAIN = 0.75  # how much of the original's grain comes in

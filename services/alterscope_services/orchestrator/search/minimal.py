@@ -12,8 +12,8 @@ import numpy as np
 import skimage
 
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.imaging.arrays import rank_map, resize_map
 from alterscope_services.imaging.encode import disturb
-from alterscope_services.imaging.fit import resize_map
 from alterscope_services.orchestrator.search.compositor import blur
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.serving.rpc import Steps
@@ -64,7 +64,7 @@ def _need(editor: Editor, edit: Edit, drawn: np.ndarray) -> np.ndarray:
     for row, column in np.ndindex(GRID, GRID):
         mask = 1 - np.outer(blocks == row, blocks == column).astype(np.float32)
         leads[row, column] = editor.judge(edit, editor.compositor.paste(drawn, mask)).lead
-    return _rank(blur(resize_map(-leads, size, size), size / 28))
+    return rank_map(blur(resize_map(-leads, size, size), size / 28))
 
 
 def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray, goal: float) -> Attempt:
@@ -88,9 +88,3 @@ def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray,
 def _likeness(a: np.ndarray, b: np.ndarray) -> float:
     """SSIM of the green, which holds most of the contrast."""
     return float(skimage.metrics.structural_similarity(a[:, :, 1], b[:, :, 1]))
-
-
-def _rank(values: np.ndarray) -> np.ndarray:
-    ranks = np.empty(values.size, np.float32)
-    ranks[values.argsort(axis=None)] = np.arange(values.size) / values.size
-    return ranks.reshape(values.shape)

@@ -14,8 +14,8 @@ from alterscope_services.classifier.decision import class_logits, log_odds
 from alterscope_services.classifier.domain import describe, strangeness
 from alterscope_services.classifier.layers import Layers
 from alterscope_services.classifier.network import Classifier
-from alterscope_services.training.augment import AUGMENTATIONS, augment, to_tensor
-from alterscope_services.training.dataset import Example, at_most
+from alterscope_services.datasets.augment import AUGMENTATIONS, augment, to_tensor
+from alterscope_services.datasets.dataset import Example, at_most
 
 BACKGROUNDS = 8
 BACKGROUND_MEMBERS = 4  # the fewest images in a mean, so that the bundle holds no patient's image

@@ -18,25 +18,26 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.manifest import ROC
 from alterscope_services.classifier.decision import is_outside, softmax
+from alterscope_services.datasets.dataset import Dataset, Example, at_most
+from alterscope_services.estimates import proportion
 from alterscope_services.evaluation.classification import (
     calibration_error,
     mean_auc,
     measure_classes,
     plot_roc,
 )
-from alterscope_services.evaluation.measures import proportion, ssim
+from alterscope_services.evaluation.measures import ssim
 from alterscope_services.imaging.fit import fit
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.search.editor import Editor
 from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.dataset import Dataset, Example, at_most
 
 GENERATOR_HEADING = "\n## Generator\n"
 MAX_IMAGES = 2000
 
 CARDS = Environment(
-    loader=PackageLoader("alterscope_services.training"),
+    loader=PackageLoader("alterscope_services.packaging"),
     undefined=StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as TF
 
+from alterscope_services.imaging.arrays import from_planes
 from alterscope_services.imaging.encode import compress
-from alterscope_services.imaging.fit import from_planes
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.bundles.manifest import Preprocessing
+from alterscope_services.datasets.sources import Entry, list_entries, read_content
 from alterscope_services.imaging.decode import decode
 from alterscope_services.imaging.fit import fit
-from alterscope_services.training.sources import Entry, list_entries, read_content
 
 VALIDATION_FOLDS = 7  # one of these is the validation set
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from alterscope_services.bundles.manifest import Preprocessing
-from alterscope_services.training.dataset import Drawer, read_dataset
-from alterscope_services.training.sources import list_entries
+from alterscope_services.datasets.dataset import Drawer, read_dataset
+from alterscope_services.datasets.sources import list_entries
 from support import CLASSES, SIZE, encode, fails, texture
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images
-from alterscope_services.training.table import named_file, read_table
+from alterscope_services.datasets.table import named_file, read_table
 
 SPLITS = {"": "train", "train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")

@@ -1,0 +1,50 @@
+"""Figures with their 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    count: int
+    format: str = ".3f"
+
+    def within(self, low: float, high: float) -> "Estimate":
+        """With its interval cut to the scale's ends."""
+        return replace(self, low=max(self.low, low), high=min(self.high, high))
+
+    def __str__(self) -> str:
+        if not self.count:
+            return "no images"
+        if math.isnan(self.low):
+            return f"{self.value:{self.format}}"
+        return f"{self.value:{self.format}} ({self.low:{self.format}} to {self.high:{self.format}})"
+
+
+def wilson(share: float, count: int, format: str = ".3f") -> Estimate:
+    """A share of `count` trials, with Wilson's interval."""
+    spread = stats.norm.ppf(0.975) ** 2 / count
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    low, high = (float((share + spread / 2 + sign * half) / (1 + spread)) for sign in (-1, 1))
+    return Estimate(share, low, high, count, format).within(0, 1)
+
+
+def proportion(outcomes: Sequence[bool] | np.ndarray) -> Estimate:
+    """The share that is true."""
+    return wilson(float(np.mean(outcomes)), len(outcomes), ".1%") if len(outcomes) else mean([])
+
+
+def mean(values: Sequence[float] | np.ndarray, format: str = ".3f") -> Estimate:
+    """The mean, with Student's interval."""
+    if not len(values):
+        return Estimate(math.nan, math.nan, math.nan, 0)
+    centre = float(np.mean(values))
+    half = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)) if len(values) > 1 else math.nan
+    return Estimate(centre, centre - half, centre + half, len(values), format)
