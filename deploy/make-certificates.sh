@@ -1,14 +1,21 @@
 #!/bin/sh
-# Makes an authority and one certificate for all the services: sh make-certificates.sh FOLDER [FURTHER_NAME...]
+# Makes an authority and one certificate for all the services: sh make-certificates.sh FOLDER [NAME_OR_ADDRESS...]
 # Run it again to renew the certificate under the same authority. Keep ca.key out of the cluster.
 set -eu
 umask 077
 mkdir -p "$1" && cd "$1" && shift
-names=DNS:localhost
+names=DNS:localhost,IP:127.0.0.1
 for name in orchestrator classifier explainer generator encoder gateway triton; do
   names="$names,DNS:alterscope-$name,DNS:alterscope-$name.alterscope.svc"
 done
-for name in "$@"; do names="$names,DNS:$name"; done
+for name in "$@"; do
+  case $name in
+    *:*) kind=IP ;;
+    *[!0-9.]*) kind=DNS ;;
+    *) kind=IP ;;
+  esac
+  names="$names,$kind:$name"
+done
 
 request="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc"
 [ -e ca.key ] || $request -days 3650 -subj "/CN=Alterscope authority" -keyout ca.key -out ca.crt \

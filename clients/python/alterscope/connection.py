@@ -83,6 +83,10 @@ class Connection:
     def __init__(self, stub: Callable[[grpc.Channel], Any], address: str, credentials: Credentials) -> None:
         self._make_stub, self._address, self._credentials = stub, address, credentials
         places = address.removeprefix("dns:///").removeprefix("ipv4:").split(",")
+        if not all(place.rpartition(":")[2].isdecimal() for place in places):
+            raise AlterscopeError(
+                Reason.INVALID_ARGUMENT, f"the server is {address!r}; write it as host:port"
+            )
         self._tls = bool(credentials.authority) or not all(is_loopback(p.rpartition(":")[0]) for p in places)
         if self._tls and bool(credentials.certificate) != bool(credentials.key):
             raise AlterscopeError(Reason.INVALID_ARGUMENT, "a TLS certificate and its key go together")
@@ -131,8 +135,13 @@ class Connection:
                 or not pause
                 or (deadline and time.monotonic() + pause > deadline)
             ):
-                raise failure
+                raise self._unreachable(failure) if failure.reason == Reason.UNAVAILABLE else failure
             time.sleep(pause * random.uniform(0.5, 1))
+
+    def _unreachable(self, failure: AlterscopeError) -> AlterscopeError:
+        tls = "has a certificate for that name" if self._tls else "doesn't ask for TLS"
+        advice = f"check that a server runs at {self._address} and {tls}"
+        return AlterscopeError(failure.reason, f"{failure}; {advice}", failure.code)
 
     def _read_tls(self) -> list[bytes | None]:
         files = self._credentials

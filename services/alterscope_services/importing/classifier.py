@@ -55,7 +55,8 @@ def import_classifier(job: Import, output: Path, force: bool) -> Bundle:
     if len(examples) < BACKGROUND_MEMBERS:
         raise AlterscopeError(
             Reason.BAD_DATA,
-            f"--background needs {BACKGROUND_MEMBERS} or more images, and has {len(examples)}",
+            f"--background needs {BACKGROUND_MEMBERS} or more images, and {job.background} "
+            + (f"has {len(examples)}" if job.background.is_dir() else "is no folder"),
         )
     check_readable(examples)
     spec, forward, weights = _read(job, examples)

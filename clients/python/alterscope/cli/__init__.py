@@ -15,8 +15,11 @@ def main() -> None:
         app.add_typer(entry_point.load())
     try:
         app()
-    except (AlterscopeError, OSError) as error:
+    except AlterscopeError as error:
         print_error(error)
+        sys.exit(1)
+    except OSError as error:
+        print_error(f"{error.filename}: {error.strerror}" if error.filename else error)
         sys.exit(1)
     except ModuleNotFoundError as error:
         print_error(not_installed(error))
