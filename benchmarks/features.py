@@ -1,6 +1,7 @@
 """Each feature through each interface, on a small and a large input: make benchmark NAME=features."""
 
 import http.client
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -65,31 +66,39 @@ def stages(server: Daemon) -> np.ndarray:
     )
 
 
+def split(server: Daemon, call: Callable[[], object]) -> list[object]:
+    """A warm remote call's time; that of its networks, of decoding and the disc search; and the rest."""
+    call()
+    repeats = round(np.clip(2 / seconds(call), 1, 50))
+    before, total = stages(server), timeit.timeit(call, number=repeats) / repeats
+    networks, reading = (stages(server) - before) / repeats
+    rest = total - networks - reading
+    return [total, networks, reading, f"{rest * 1000:.0f} ms, {rest / total:.0%}"]
+
+
 def single_images(client: alterscope.Client, server: Daemon, files: dict[str, Path]) -> None:
-    remote = alterscope.connect(server.address)
-    row("call", "embedded", "remote", "networks", "decoding and disc", "the rest", "viewer", "command")
+    remote, models = alterscope.connect(server.address), dict.fromkeys(files, "glaucoma") | {"tile": "colon"}
+    row("call", "command", "viewer", "embedded", "remote", "networks", "decoding and disc", "the rest")
     with daemon("view", "--port", 0, "--server", server.address) as viewer:
-        for name, path in files.items():
-            model = "colon" if name == "tile" else "glaucoma"
-            for feature in ("classify", "explain", "counterfactual"):
-                repeats = 21 if (name, feature) == ("tile", "classify") else 3
-                here, there = (partial(getattr(c, feature), path, model) for c in (client, remote))
-                here(), there()
-                before, total = stages(server), timeit.timeit(there, number=repeats) / repeats
-                networks, reading = (stages(server) - before) / repeats
-                page = seconds(partial(post, viewer, f"/api/{feature}?model={model}", path), 2)
-                output = ("-o", path.parent / "out", "--force")
-                command = measured_command(feature, path, "--model", model, *output)[0]
-                row(
-                    f"{feature}, {name}",
-                    seconds(here, repeats),
-                    total,
-                    networks,
-                    reading,
-                    total - networks - reading,
-                    page,
-                    command,
-                )
+        for feature, (name, path) in itertools.product(
+            ("classify", "explain", "counterfactual"), files.items()
+        ):
+            here, there = (partial(getattr(c, feature), path, models[name]) for c in (client, remote))
+            page = partial(post, viewer, f"/api/{feature}?model={models[name]}", path)
+            here(), page()
+            output = ("-o", path.parent / "out", "--force")
+            command = measured_command(feature, path, "--model", models[name], *output)[0]
+            row(f"{feature}, {name}", command, seconds(page, 3), seconds(here, 5), *split(server, there))
+    row("call", "remote", "networks", "decoding and disc", "the rest")
+    for name, path in files.items():
+        for method in METHODS[1:]:
+            row(
+                f"{method}, {name}",
+                *split(server, partial(remote.explain, path, models[name], method=method)),
+            )
+        row(f"reconstruct, {name}", *split(server, partial(remote.reconstruct, path, models[name])))
+    for feature in ("generate", "mix_styles", "atlas"):
+        row(feature, *split(server, partial(getattr(remote, feature), "colon")))
 
 
 def post(viewer: Daemon, route: str, path: Path) -> None:
@@ -129,7 +138,7 @@ def in_bulk(tiles: list[np.ndarray], work: Path) -> None:
     run_classifier(engines, bundle, batch)
     one = seconds(lambda: run_classifier(engines, bundle, batch), 5) / len(batch)
     row("command", "seconds", "the engine alone", "share of its throughput", "GB")
-    for count in (100, 1000):
+    for count in (1, 100, 1000):
         (work / str(count)).mkdir()
         for index in range(count):
             (work / f"{count}/{index}.jpg").write_bytes(encode(tiles[index % len(tiles)], "JPEG", quality=95))

@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,10 +50,13 @@ class Source:
     digest: str  # of all that, and of the pixels
 
     @classmethod
-    def of(cls, dataset: Dataset, pixels: bytes, frame: int | None = None) -> Self:
+    def of(cls, dataset: Dataset, pixels: Iterable[bytes], frame: int | None = None) -> Self:
         """A UID that the source lacks is derived from its `pixels`."""
         dataset.decode()
-        study, content = Dataset(), hashlib.sha256(pixels).hexdigest()
+        digest = hashlib.sha256()
+        for part in pixels:
+            digest.update(part)
+        study, content = Dataset(), digest.hexdigest()
         study.SpecificCharacterSet = "ISO_IR 192"
         taken: dict[Any, Any] = {name: str(dataset.get(name) or "") for name in IDENTITY}
         taken |= {name: _valid(dataset, name) for name in REQUIRED}

@@ -113,7 +113,7 @@ class Analyst:
         objects = {}
         try:
             dataset = read_dataset(image := job.image)
-            source = Source.of(dataset, dataset.get("PixelData") or image)
+            source = Source.of(dataset, [dataset.get("PixelData") or image])
             analysis = Analysis(
                 source, ModelVersion(name=job.rule.model), "Not analysed", f"{job.rule.pipeline} {reason}"
             )

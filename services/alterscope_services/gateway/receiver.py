@@ -92,7 +92,7 @@ class Receiver:
         if len(content) > MAX_IMAGE_BYTES:
             return CANNOT_UNDERSTAND, "too_large"
         try:
-            image = read_dataset(content)
+            image = read_dataset(content, header_only=True)
             if is_own(image):
                 return SUCCESS, "own_output"  # a PACS that forwards everything would retry a refusal
             rules = [rule for rule in self._config.rules if rule.matches(_titles(event)[1], image)]

@@ -16,7 +16,7 @@ from alterscope.wire import MAX_IMAGE_BYTES
 warnings.filterwarnings("ignore", module="pydicom")
 
 
-def read_dataset(content: bytes) -> pydicom.Dataset:
+def read_dataset(content: bytes, header_only: bool = False) -> pydicom.Dataset:
     """A file with or without its preamble and header."""
     file = io.BytesIO(content)
     filereader.read_preamble(file, force=True)
@@ -27,7 +27,7 @@ def read_dataset(content: bytes) -> pydicom.Dataset:
             raise AlterscopeError(
                 Reason.LIMIT_EXCEEDED, f"the image inflates to over {MAX_IMAGE_BYTES:,} bytes"
             )
-    return pydicom.dcmread(io.BytesIO(content), force=True)
+    return pydicom.dcmread(io.BytesIO(content), stop_before_pixels=header_only, force=True)
 
 
 class DicomImage:

@@ -28,7 +28,7 @@ from alterscope_services.serving.rpc import Steps, within
 
 # Each strategy's search, and its default number of samples.
 STRATEGIES = {
-    pb.STRATEGY_MINIMAL: (minimal, 8),
+    pb.STRATEGY_MINIMAL: (minimal, 16),
     pb.STRATEGY_SAMPLE: (sample, 50),
     pb.STRATEGY_EIGENFIND: (eigenfind, 8),
 }
@@ -73,7 +73,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         parameters=parameters,
         provenance=provenance,
     )
-    result.report.CopyFrom(_report(result, change, trajectory, target, is_synthetic(subject.asked.image)))
+    result.report.CopyFrom(_report(result, change, trajectory, target, is_synthetic(subject.file)))
     COUNTERFACTUALS.labels(bundle.name, pb.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()).inc()
     if subject.asked.dicom:
         drawn = "counterfactual" if outcome == pb.OUTCOME_FOUND else "closest try"

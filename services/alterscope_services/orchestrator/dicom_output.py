@@ -1,7 +1,7 @@
 """Each pipeline's result as DICOM objects for the source's study."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,9 +35,10 @@ def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
 
     with STAGE.labels("dicom").time():
         bundle, region = subject.model.bundle, subject.view.region
-        frame = subject.asked.frame if subject.asked.HasField("frame") else None
         try:
-            source = Source.of(read_dataset(subject.asked.image), subject.source.tobytes(), frame)
+            source = Source.of(
+                read_dataset(subject.file, header_only=True), _strips(subject.source), subject.frame
+            )
         except Exception as error:  # pydicom raises many types, and may quote a tag
             raise AlterscopeError(
                 Reason.UNREADABLE_IMAGE, f"the DICOM header is damaged ({type(error).__name__})"
@@ -52,3 +53,9 @@ def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
             mask = Image.new("1", subject.source.size)
             mask.paste(stencil(findings.evidence, region[2:]), region[:2])
             report.dicom.append(segmentation(analysis, np.asarray(mask), str(findings.parameters["target"])))
+
+
+def _strips(image: Image.Image, rows: int = 32) -> Iterator[bytes]:
+    """The pixels, without a second copy of them all."""
+    for top in range(0, image.height, rows):
+        yield image.crop((0, top, image.width, min(top + rows, image.height))).tobytes()

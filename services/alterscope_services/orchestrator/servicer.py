@@ -90,15 +90,15 @@ class OrchestratorService:
 
     @contextlib.contextmanager
     def _open(self, asked: pb.Subject, redraws: bool = False) -> Iterator[Subject]:
-        model, encoded = self._model(asked.model), asked.ByteSize()
+        model = self._model(asked.model)
         if redraws:
             _ = model.bundle.generator, model.bundle.encoder  # each fails if the bundle lacks it
         with contextlib.ExitStack() as held:
-            yield Subject.open(
-                asked,
-                model,
-                lambda pixels: held.enter_context(self._memory.hold(BYTES_PER_PIXEL * pixels, encoded)),
-            )
+
+            def reserve(encoded: int, pixels: int) -> None:
+                held.enter_context(self._memory.hold(BYTES_PER_PIXEL * pixels, encoded))
+
+            yield Subject.open(asked, model, reserve)
 
 
 def _describe(bundle: Bundle) -> pb.Model:

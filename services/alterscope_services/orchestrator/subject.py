@@ -1,5 +1,6 @@
 """A request's image and model, opened."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -30,22 +31,30 @@ class Subject:
     canvas: Canvas
     view: View
     asked: pb.Subject
+    file: bytes  # the message's image, of which each reading would be another copy
 
     @classmethod
-    def open(cls, asked: pb.Subject, model: Model, reserve: Callable[[int], object] = int) -> Self:
-        """`reserve` is told the number of pixels before any is decoded."""
-        if asked.dicom and not is_dicom(asked.image):
+    def open(cls, asked: pb.Subject, model: Model, reserve: Callable[[int, int], object] = max) -> Self:
+        """`reserve` is told the file's length and its number of pixels, before any is decoded."""
+        file, frame = asked.image, asked.frame if asked.HasField("frame") else None
+        if asked.dicom and not is_dicom(file):
             raise AlterscopeError(
                 Reason.INVALID_ARGUMENT,
                 "DICOM results go into their image's study, and this image isn't DICOM",
             )
         region = _region(asked.region) if asked.HasField("region") else None
         with STAGE.labels("decode").time():
-            canvas = Canvas(decode(asked.image, asked.frame if asked.HasField("frame") else None, reserve))
+            canvas = Canvas(decode(file, frame, functools.partial(reserve, len(file))))
         if region is None and model.bundle.classifier.locator:
             with STAGE.labels("locate").time():
                 region = _locate_disc(canvas, model)
-        return cls(model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked)
+        return cls(
+            model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked, file
+        )
+
+    @property
+    def frame(self) -> int | None:
+        return self.asked.frame if self.asked.HasField("frame") else None
 
     @property
     def source(self) -> Image.Image:
@@ -66,7 +75,7 @@ class Subject:
         return pb.Provenance(
             model=self.model.bundle.version,
             region=pb.Region(**seen._asdict()),
-            frame=self.asked.frame if self.asked.HasField("frame") else None,
+            frame=self.frame,
             out_of_domain=is_outside(scores),
         )
 

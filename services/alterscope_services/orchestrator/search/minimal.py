@@ -2,7 +2,8 @@
 
 An edit that only just crosses the boundary shows nothing, so it must make the classifier as sure as it is
 of typical real images of the target. Each of a few whole edits, from close to the image's own layout to
-free of it, gives back as much of the original as that allows. The one that changes least wins.
+free of it, gives back as much of the original as that allows. The one that changes least wins,
+and tries to give back more after a closer look at where it is needed.
 """
 
 import itertools
@@ -27,7 +28,9 @@ HALVINGS = 5
 # other diagnosis. From 0 to 1, the grain is all back at ALL_GRAIN, and the share of pixels is this power.
 ALL_GRAIN = 0.35
 PIXEL_POWER = 1.75
-GRID = 4
+ROUGH_GRID = 3  # blocks along a side, for the one map of need that all edits share
+FINE_GRID = 7  # and for the winner's own
+LEAST_COST = 0.5  # of giving a block back, as a share of the mean, so that free blocks rank by their gain
 
 
 def minimal(editor: Editor, samples: int, wanted: int, rng: np.random.Generator) -> Steps[list[Attempt]]:
@@ -40,14 +43,17 @@ def minimal(editor: Editor, samples: int, wanted: int, rng: np.random.Generator)
         drawn = editor.render(edit)
         whole = editor.judge(edit, editor.compositor.paste(drawn, None))
         if _convinces(editor, whole, goal):
-            need = _need(editor, edit, drawn) if need is None else need
+            need = _need(editor, edit, drawn, ROUGH_GRID) if need is None else need
             convincing.append(_shrink(editor, whole, drawn, need, goal))
         else:
             # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
             weak.append((min(whole.lead, whole.lead * (1 - freedom / 2)), whole))
         if len(convincing) >= enough:
             break
-    convincing.sort(key=lambda attempt: -_likeness(attempt.image, editor.original))
+    convincing.sort(key=lambda attempt: -_likeness(editor, attempt.image).mean())
+    if convincing:
+        yield Progress(stage="Shrinking the best edit")
+        convincing[0] = _refine(editor, convincing[0], goal)
     return convincing + [attempt for _, attempt in sorted(weak, key=lambda entry: -entry[0])]
 
 
@@ -57,23 +63,36 @@ def _convinces(editor: Editor, attempt: Attempt, goal: float) -> bool:
     )
 
 
-def _need(editor: Editor, edit: Edit, drawn: np.ndarray) -> np.ndarray:
-    """Each pixel's rank from 0 to 1: how much the lead falls when the original shows through around it."""
-    size, leads = drawn.shape[-1], np.zeros((GRID, GRID))
-    blocks = np.arange(size) * GRID // size
-    for row, column in np.ndindex(GRID, GRID):
-        mask = 1 - np.outer(blocks == row, blocks == column).astype(np.float32)
-        leads[row, column] = editor.judge(edit, editor.compositor.paste(drawn, mask)).lead
-    return rank_map(blur(resize_map(-leads, size, size), size / 28))
+def _refine(editor: Editor, best: Attempt, goal: float) -> Attempt:
+    drawn = editor.render(best.edit)
+    need = _need(editor, best.edit, drawn + best.edit.grain * editor.compositor.grain(drawn), FINE_GRID)
+    again = _shrink(editor, best, drawn, need, goal)
+    return max(best, again, key=lambda attempt: _likeness(editor, attempt.image).mean())
 
 
-def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray, goal: float) -> Attempt:
-    """Find by halving how much of the original can come back."""
-    grain, best, low, high = editor.compositor.grain(drawn), whole, 0.0, 1.0
+def _need(editor: Editor, edit: Edit, drawn: np.ndarray, grid: int) -> np.ndarray:
+    """Each pixel's rank from 0 to 1: the lead lost for the likeness gained, were it given back."""
+    size, whole = drawn.shape[-1], editor.judge(edit, editor.compositor.paste(drawn, None))
+    edges, costs = -(-np.arange(grid + 1) * size // grid), np.zeros((grid, grid))
+    for row, column in np.ndindex(grid, grid):
+        block, image = (
+            np.s_[edges[row] : edges[row + 1], edges[column] : edges[column + 1]],
+            whole.image.copy(),
+        )
+        image[block] = editor.original[block]
+        costs[row, column] = whole.lead - editor.judge(edit, image).lead
+    cost = blur(resize_map(costs, size, size), size / 28)
+    gain = blur(1 - _likeness(editor, whole.image), size / 28) + 0.05
+    return rank_map((cost + LEAST_COST * np.abs(cost).mean()) / gain)
+
+
+def _shrink(editor: Editor, best: Attempt, drawn: np.ndarray, need: np.ndarray, goal: float) -> Attempt:
+    """Find by halving how much of the original can come back. `best` stays if none can."""
+    grain, low, high = editor.compositor.grain(drawn), 0.0, 1.0
     for _ in range(HALVINGS):
         kept = (low + high) / 2
         edit = replace(
-            whole.edit,
+            best.edit,
             grain=min(1, kept / ALL_GRAIN),
             mask=blur((need >= kept**PIXEL_POWER).astype(np.float32), 2),
         )
@@ -85,6 +104,7 @@ def _shrink(editor: Editor, whole: Attempt, drawn: np.ndarray, need: np.ndarray,
     return best
 
 
-def _likeness(a: np.ndarray, b: np.ndarray) -> float:
-    """SSIM of the green, which holds most of the contrast."""
-    return float(skimage.metrics.structural_similarity(a[:, :, 1], b[:, :, 1]))
+def _likeness(editor: Editor, image: np.ndarray) -> np.ndarray:
+    """Each pixel's SSIM to the original in green, which holds most of the contrast."""
+    greens = (picture[:, :, 1].astype(np.float32) for picture in (image, editor.original))
+    return skimage.metrics.structural_similarity(*greens, data_range=255, full=True)[1]
