@@ -129,3 +129,16 @@ def test_aio_mirrors_the_client(client, tile):
     assert classification.record == client.classify(DOTS, "tiny").record
     assert np.array_equal(explanation.values, client.explain(DOTS, "tiny", seed=1).values)
     assert {name for name in vars(alterscope.Client) if name[0] != "_"} <= set(vars(alterscope.aio.Client))
+
+
+def test_a_brief_classification_differs_only_in_its_page(client, tile):
+    full, brief = (client.classify(tile, "colon", brief=brief) for brief in (False, True))
+    assert brief.record == full.record
+    assert "<img" in full.html
+    assert "<img" not in brief.html
+    assert "The model says benign" in brief.html
+
+
+def test_an_address_needs_its_port():
+    with fails("INVALID_ARGUMENT", "host:port"):
+        alterscope.connect("localhost")

@@ -28,9 +28,7 @@ def no_patience(monkeypatch):
 
 
 def models(server, **files):
-    with alterscope.connect(
-        server.address.replace("127.0.0.1", "localhost"), 30, Credentials(**files)
-    ) as client:
+    with alterscope.connect(server.address, 30, Credentials(**files)) as client:
         return client.models()
 
 

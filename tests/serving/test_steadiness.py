@@ -107,6 +107,22 @@ def test_concurrent_calls_share_a_batch_and_a_bad_one_fails_alone():
     assert batcher(np.arange(9))[0].tolist() == list(range(0, 18, 2))
 
 
+def test_as_many_batches_run_at_once_as_are_allowed():
+    running, release = [], threading.Event()
+
+    def engine(values):
+        running.append(values[0])
+        release.wait()
+        return [-values]
+
+    batcher = Batcher(engine, "test", limit=1, at_once=2)
+    with ThreadPoolExecutor(5) as pool:
+        calls = [pool.submit(batcher, np.array([value])) for value in range(5)]
+        eventually(lambda: len(running) == 2 and len(batcher._queue) == 3)
+        release.set()
+    assert [call.result()[0][0] for call in calls] == [0, -1, -2, -3, -4]
+
+
 def test_decoded_bytes_are_bounded(monkeypatch):
     budget = memory.MemoryBudget(100)
 
@@ -129,6 +145,14 @@ def test_a_fifty_megapixel_photograph_passes(client):
     assert np.allclose(
         np.array(large.region) * 1411 / 7072, client.classify(retina(), "glaucoma").region, atol=25
     )
+
+
+def test_a_map_of_a_huge_photograph_is_drawn_on_its_disc(client):
+    photograph = Image.fromarray(retina()).resize((4233, 4233), 0)
+    result = client.explain(encode(photograph, "BMP"), "glaucoma", method="cam")
+    rows, columns = np.nonzero((result.overlay != np.asarray(photograph.reduce(3))).any(2))
+    drawn = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+    assert np.allclose(np.array(drawn) * 3, result.region, atol=3)
 
 
 def test_small_files_that_would_decode_past_the_limits_are_refused(client):

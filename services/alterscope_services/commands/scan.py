@@ -31,13 +31,14 @@ def scan(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier scan.")] = False,
 ) -> None:
     """Classify a slide's tissue tile by tile, and explain the most suspicious tiles."""
+    from alterscope_services.scanning.grid import READERS
     from alterscope_services.scanning.scan import Scan, scan_slide
 
     if (output / "report.html").exists() and not force:
         raise AlterscopeError(
             Reason.ALREADY_EXISTS, f"{output} holds a result; choose another -o or pass --force"
         )
-    client, name = open_client(model, server)
+    client, name = open_client(model, server, READERS)
     with client, progress_bar() as progress:
         job = Scan(slide, output, slide_mpp, model_mpp, target, top, allow_out_of_domain)
         summary = scan_slide(client, find_model(client, name), job, progress)

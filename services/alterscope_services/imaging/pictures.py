@@ -15,8 +15,11 @@ OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colou
 
 def sheet(rows: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
     """Images of one size in a grid, with white between them."""
-    framed = np.pad(np.array(rows), [(0, 0), (0, 0), (2, 2), (2, 2), (0, 0)], constant_values=255)
-    return np.concatenate(np.concatenate(framed, 1), 1)
+    height, width, _ = rows[0][0].shape
+    framed = np.full((len(rows), height + 4, len(rows[0]), width + 4, 3), 255, np.uint8)
+    for row, column in np.ndindex(len(rows), len(rows[0])):
+        framed[row, 2:-2, column, 2:-2] = rows[row][column]
+    return framed.reshape(len(rows) * (height + 4), -1, 3)
 
 
 def colourise(values: np.ndarray, colormap: str = "inferno") -> Image.Image:

@@ -5,7 +5,7 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.encode import png
+from alterscope_services.imaging.encode import png, preview
 from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.messages import predict, with_defaults
@@ -58,7 +58,7 @@ def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMi
     layouts = [model.sample_layout(k, seed) for k, seed in zip(labels, seeds, strict=True)]
     plain = [model.render(layout, w[None])[0] for layout, w in zip(layouts, styles, strict=True)]
 
-    layers, files = bundle.generator.style_layers, {}
+    layers, grids = bundle.generator.style_layers, {}
     for name, third in zip(("coarse", "middle", "fine"), np.array_split(range(layers), 3), strict=True):
         rows = [[np.full_like(plain[0], 255), *plain[GRID:]]]
         for row in range(GRID):
@@ -66,10 +66,12 @@ def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMi
             mixed = np.tile(styles[row], (GRID, layers, 1))
             mixed[:, third] = np.array(styles[GRID:])[:, None]
             rows.append([plain[row], *model.render(layouts[row], mixed)])
-        files[f"synthetic-{name}-mixing.png"] = png(sheet(rows), synthetic=True)
+        grids[name] = sheet(rows)
+    files = {f"synthetic-{name}-mixing.png": png(grid, synthetic=True) for name, grid in grids.items()}
+    shown = {name: preview(grid, 2048) for name, grid in grids.items()}
     summary = "Each image of the left column is redrawn with a third of the styles of each in the top row."
     provenance = pb.Provenance(model=bundle.version)
-    page = report("mixing", summary, provenance, files, parameters=spell_parameters(parameters))
+    page = report("mixing", summary, provenance, files, grids=shown, parameters=spell_parameters(parameters))
     return pb.StyleMixing(parameters=parameters, provenance=provenance, report=page)
 
 

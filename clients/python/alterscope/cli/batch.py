@@ -31,10 +31,12 @@ _FATAL = (
 )
 
 
-def open_client(model: str, server: str | None) -> tuple[Client, str]:
+def open_client(model: str, server: str | None, callers: int = 1) -> tuple[Client, str]:
     """A client that serves `--model`, and the model's name there."""
     if server:
         return connect(server), model
+    if callers > 1:  # calls at once fill that many cores themselves, and further threads would only contend
+        os.environ.setdefault("ALTERSCOPE_THREADS", str(max(1, (os.cpu_count() or 1) - callers + 1)))
     if is_bundle_path(model):
         folder = _normal(Path(model))
         return local([folder]), folder.name

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,9 +59,7 @@ def classify(
     """Print the model's decision on each image."""
     options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
     workers = min(WORKERS, len(inputs))
-    if workers > 1:  # the calls themselves fill that many cores, and further threads would only contend
-        os.environ.setdefault("ALTERSCOPE_THREADS", str(max(1, (os.cpu_count() or 1) - workers + 1)))
-    client, name = open_client(model, server)
+    client, name = open_client(model, server, workers)
     with client:
         batch = Batch(client.classify, find_model(client, name), options, output, "classify", as_json, force)
         batch.run(inputs, workers, brief=output is None)
