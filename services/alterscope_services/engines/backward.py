@@ -77,7 +77,8 @@ def _convolution(
         margins = [r - p for r, p in zip(reach, padding, strict=True)]
         return F.conv2d(gradient, flipped, None, 1, margins, dilation, groups), None, None
     rest = [(x.shape[2 + i] + 2 * padding[i] - reach[i] - 1) % stride[i] for i in range(2)]
-    return F.conv_transpose2d(gradient, weight, None, stride, padding, rest, groups, dilation), None, None
+    spread = F.conv_transpose2d(gradient, weight, None, stride, padding, rest, groups, dilation)
+    return F.avg_pool2d(spread, 1), None, None  # the pool only returns it to the blocked layout
 
 
 def _batch_norm(
