@@ -1,5 +1,6 @@
 """Each method through the SDK, beside its peer, on bundles kept in a work folder."""
 
+import re
 import subprocess
 import sys
 import timeit
@@ -60,6 +61,11 @@ def in_turn(peer: Callable[[], object], ours: Callable[[], object], repeats: int
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
+def peak_gigabytes() -> float:
+    (services,) = psutil.Process().children()
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{services.pid}/status").read_text())[1]) / 1e6
+
+
 def compare(bundle: Bundle, slow: bool) -> None:
     peers, image = Peers(bundle), crop(0)
     with alterscope.local(bundle.folder) as client:
@@ -91,8 +97,11 @@ def compare(bundle: Bundle, slow: bool) -> None:
                 f"| {bundle.name} | {name} | {theirs:.3f} s | {mine:.3f} s | {theirs / mine:.2f}x |",
                 flush=True,
             )
-        memory = max(child.memory_info().rss for child in psutil.Process().children())
-        print(f"{bundle.name}: the services hold {memory / 1e9:.2f} GB", flush=True)
+        before = peak_gigabytes()
+        ours("shap", 200)()
+        print(
+            f"{bundle.name}: peak {before:.2f} GB, and {peak_gigabytes():.2f} after 200 samples", flush=True
+        )
 
 
 def main(

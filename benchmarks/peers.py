@@ -1,5 +1,8 @@
 """The peers' attribution methods, called as their documentation shows, on a bundle's own weights."""
 
+import contextlib
+import io
+
 import numpy as np
 import torch
 from captum.attr import NoiseTunnel, Saliency
@@ -55,15 +58,17 @@ class Peers:
 
     @torch.no_grad()
     def lime(self, image: np.ndarray, target: int) -> np.ndarray:
-        explanation = LimeImageExplainer(random_state=0).explain_instance(
-            image,
-            lambda images: self._model(self._tensor(images)).numpy(),
-            labels=[target],
-            top_labels=None,
-            hide_color=0,
-            batch_size=4,
-            segmentation_fn=superpixels,
-        )
+        explainer = LimeImageExplainer(random_state=0)
+        with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
+            explanation = explainer.explain_instance(
+                image,
+                lambda images: self._model(self._tensor(images)).numpy(),
+                labels=[target],
+                top_labels=None,
+                hide_color=0,
+                batch_size=4,
+                segmentation_fn=superpixels,
+            )
         return np.array([weight for _, weight in sorted(explanation.local_exp[target])])[explanation.segments]
 
     def _tensor(self, images: np.ndarray) -> torch.Tensor:

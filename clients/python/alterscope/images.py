@@ -22,13 +22,13 @@ def read_image(image: Source) -> bytes:
                 return file.read()
         except OSError as error:
             raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"can't read {image}: {error.strerror}") from None
-    content = bytes(image) if isinstance(image, bytes | bytearray | memoryview) else _as_tiff(image)
+    content = bytes(image) if isinstance(image, bytes | bytearray | memoryview) else _as_file(image)
     _check_size(len(content))
     return content
 
 
-def _as_tiff(image: Image.Image | np.ndarray) -> bytes:
-    """TIFF keeps 16 bits and CMYK, and costs no compression."""
+def _as_file(image: Image.Image | np.ndarray) -> bytes:
+    """Neither format costs any compression. BMP is the quicker, and TIFF keeps 16 bits and CMYK."""
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
@@ -42,7 +42,7 @@ def _as_tiff(image: Image.Image | np.ndarray) -> bytes:
         upright = ImageOps.exif_transpose(image)
         if upright.has_transparency_data or upright.mode == "YCbCr":  # these don't survive in a TIFF
             upright = upright.convert("RGBA")
-        upright.save(buffer, "TIFF", compression="raw")
+        upright.save(buffer, "BMP" if upright.mode == "RGB" else "TIFF", compression="raw")
     except (OSError, ValueError) as error:
         raise AlterscopeError(Reason.UNREADABLE_IMAGE, f"the image is damaged: {error}") from None
     return buffer.getvalue()

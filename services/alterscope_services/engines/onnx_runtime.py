@@ -61,7 +61,8 @@ class OnnxEngine:
             {name: array[i : i + step] for name, array in zip(self._names, inputs, strict=True)}
             for i in range(0, len(inputs[0]), step)
         )
-        return join(list(self._map(functools.partial(self._session.run, None), feeds)))
+        each = self._map if len(inputs[0]) > step else map
+        return join(list(each(functools.partial(self._session.run, None), feeds)))
 
 
 def open_network(network: Network, settings: Settings) -> Engine:

@@ -17,7 +17,7 @@ BATCH = 4
 
 def gradcam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
     """Grad-CAM (Selvaraju et al., 2017): feature maps weighted by their mean gradient, then ReLU."""
-    yield Progress(stage="Weighting the feature maps")
+    yield from ()  # too quick for any progress
     weights = as_grid(probe.own_gradient()).mean((1, 2))
     cells = np.einsum("c,chw->hw", weights, as_grid(probe.features))
     return resize_map(cells.clip(min=0), *probe.image.shape[:2])
@@ -37,7 +37,7 @@ def gradients(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.
 
     Its probe comes from `run_with_gradient`, so the features are that gradient already.
     """
-    yield Progress(stage="Taking the gradient")
+    yield from ()
     return np.abs(probe.features).max(0)
 
 

@@ -2,11 +2,13 @@
 
 import io
 import struct
+import zlib
 
 import numpy as np
 from isal import isal_zlib
 from PIL import Image
 
+STORED = 200_000  # bytes; a tile hardly compresses, and inflating it would take a millisecond
 SYNTHETIC_WARNING = b"Synthetic image drawn by a generative model. Research use only."
 
 
@@ -20,7 +22,8 @@ def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
     chunks = [
         b"IHDR" + struct.pack(">IIBBxxx", pixels.shape[1], len(pixels), 8, 2),
         *[b"tEXtWarning\0" + SYNTHETIC_WARNING] * synthetic,
-        b"IDAT" + isal_zlib.compress(filtered.data, 1),
+        b"IDAT"
+        + (zlib.compress(filtered, 0) if filtered.size < STORED else isal_zlib.compress(filtered.data, 1)),
         b"IEND",
     ]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", isal_zlib.crc32(c)) for c in chunks)
