@@ -13,6 +13,7 @@ import numpy as np
 import skimage
 
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.classifier.decision import log_odds
 from alterscope_services.imaging.arrays import rank_map, resize_map
 from alterscope_services.imaging.encode import disturb
 from alterscope_services.orchestrator.search.compositor import blur
@@ -73,14 +74,13 @@ def _refine(editor: Editor, best: Attempt, goal: float) -> Attempt:
 def _need(editor: Editor, edit: Edit, drawn: np.ndarray, grid: int) -> np.ndarray:
     """Each pixel's rank from 0 to 1: the lead lost for the likeness gained, were it given back."""
     size, whole = drawn.shape[-1], editor.judge(edit, editor.compositor.paste(drawn, None))
-    edges, costs = -(-np.arange(grid + 1) * size // grid), np.zeros((grid, grid))
-    for row, column in np.ndindex(grid, grid):
-        block, image = (
-            np.s_[edges[row] : edges[row + 1], edges[column] : edges[column + 1]],
-            whole.image.copy(),
-        )
-        image[block] = editor.original[block]
-        costs[row, column] = whole.lead - editor.judge(edit, image).lead
+    blocks = [slice(*ends) for ends in itertools.pairwise(-(-np.arange(grid + 1) * size // grid))]
+    costs = np.zeros((grid, grid))
+    for index, rows in enumerate(blocks):
+        images = np.stack([whole.image] * grid)
+        for image, columns in zip(images, blocks, strict=True):
+            image[rows, columns] = editor.original[rows, columns]
+        costs[index] = whole.lead - log_odds(editor.model.logits(images), editor.target)
     cost = blur(resize_map(costs, size, size), size / 28)
     gain = blur(1 - _likeness(editor, whole.image), size / 28) + 0.05
     return rank_map((cost + LEAST_COST * np.abs(cost).mean()) / gain)
