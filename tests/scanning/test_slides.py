@@ -1,4 +1,5 @@
 import csv
+import zlib
 
 import numpy as np
 import pytest
@@ -42,6 +43,15 @@ def slide(tmp_path_factory):
 
 def scan(client, slide, folder, *options, **how):
     return run("scan", slide, "--model", "tiny", "--server", client.address, "-o", folder, *options, **how)
+
+
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_a_slide_of_real_size_is_no_decompression_bomb(tmp_path, bigtiff):
+    side, glass = 40 * 1024, zlib.compress(bytes([244]) * (3 * 1024**2))
+    layout = {"shape": (side, side, 3), "dtype": "uint8", "tile": (1024, 1024), "compression": "zlib"}
+    tifffile.imwrite(tmp_path / "a.tif", iter([glass] * 40**2), bigtiff=bigtiff, **layout)
+    with open_slide(tmp_path / "a.tif") as slide:
+        assert slide.tile(Region(side - 9, side - 9, 9, 9)).getcolors() == [(81, (244, 244, 244))]
 
 
 def test_a_region_selects_a_tile_in_level_zero_pixels(client, slide):

@@ -16,6 +16,7 @@ from alterscope.results import Region
 from alterscope.wire import MAX_PIXELS
 
 WHOLE_SLIDE_UID = "1.2.840.10008.5.1.4.1.1.77.1.6"
+BIG_TIFF = 43  # its version, in a header that is twice as long
 TILE_SIDE = 4096  # a larger region is shrunk to this before it is sent
 
 
@@ -135,16 +136,23 @@ def _is_dicom_slide(start: bytes) -> bool:
 
 
 def _is_pyramid(file: BinaryIO) -> bool:
-    """It is tiled, and has a smaller level or is too large for a picture."""
+    """It is tiled, and has a smaller level or is too large for a picture.
+
+    Only the tags are read, because Pillow refuses to open an image of a slide's size.
+    """
     file.seek(0)
-    first = TiffImagePlugin.TiffImageFile(file)
-    size = first.size
-    if TiffImagePlugin.TILEWIDTH not in first.tag_v2:
+    header = file.read(16)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == BIG_TIFF else header[:8])
+
+    def next_size() -> tuple[int, int]:
+        file.seek(tags.next)
+        tags.load(file)
+        return tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]
+
+    size = next_size()
+    if TiffImagePlugin.TILEWIDTH not in tags:
         return False
-    if math.prod(size) > MAX_PIXELS or not first.is_animated:
-        return math.prod(size) > MAX_PIXELS
-    first.seek(1)
-    return first.size != size
+    return math.prod(size) > MAX_PIXELS or (bool(tags.next) and next_size() != size)
 
 
 @contextlib.contextmanager

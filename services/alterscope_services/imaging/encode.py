@@ -23,7 +23,11 @@ def png(image: np.ndarray | Image.Image, synthetic: bool = False) -> bytes:
         b"IHDR" + struct.pack(">IIBBxxx", pixels.shape[1], len(pixels), 8, 2),
         *[b"tEXtWarning\0" + SYNTHETIC_WARNING] * synthetic,
         b"IDAT"
-        + (zlib.compress(filtered, 0) if filtered.size < STORED else isal_zlib.compress(filtered.data, 1)),
+        + (
+            zlib.compress(filtered.data, 0)
+            if filtered.size < STORED
+            else isal_zlib.compress(filtered.data, 1)
+        ),
         b"IEND",
     ]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", isal_zlib.crc32(c)) for c in chunks)
