@@ -8,7 +8,7 @@ from alterscope import Counterfactual
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.imaging.encode import disturb
+from alterscope_services.imaging.jpeg import disturb
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.subject import Subject

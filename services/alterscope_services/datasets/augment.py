@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as TF
 
 from alterscope_services.imaging.arrays import from_planes
-from alterscope_services.imaging.encode import compress
+from alterscope_services.imaging.jpeg import compress
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from alterscope_services.evaluation import controls
 from alterscope_services.evaluation.measures import fid, kid, ssim
 from alterscope_services.evaluation.observers import Inception, Judge, Lpips
 from alterscope_services.evaluation.sections import Column, Section
-from alterscope_services.imaging.encode import disturb
+from alterscope_services.imaging.jpeg import disturb
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.serving.server import embedded_model
 

@@ -14,7 +14,7 @@ from alterscope.files import write_atomically
 from alterscope.v1.orchestrator_pb2 import Provenance
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.estimates import Estimate, mean, proportion
-from alterscope_services.imaging.encode import preview
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.imaging.pictures import sheet
 from alterscope_services.orchestrator.reports import PAGES
 

@@ -12,7 +12,10 @@ def to_planes(images: np.ndarray) -> np.ndarray:
 
 
 def from_planes(planes: np.ndarray) -> np.ndarray:
-    return interleave(planes.clip(0, 1) * 255 + 0.5)
+    values = planes.clip(0, 1)
+    values *= 255
+    values += 0.5
+    return interleave(values)
 
 
 def interleave(planes: np.ndarray) -> np.ndarray:

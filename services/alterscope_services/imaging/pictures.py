@@ -6,10 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
-from alterscope.results import Region
 from alterscope_services.imaging.arrays import resize_map
 
-MAX_OVERLAY_SIDE = 4096  # a larger source is shrunk to half of this or less
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
 
 
@@ -51,28 +49,6 @@ def outline(image: Image.Image, mask: np.ndarray) -> Image.Image:
     core = inside.filter(ImageFilter.BoxBlur(width)).point([0] * 255 + [255])
     edge = ImageOps.crop(Image.composite(Image.new("L", inside.size), inside, core), width)
     return Image.composite(Image.new("RGB", image.size, OUTLINE), image, edge)
-
-
-class Canvas:
-    """A source image, and a version of it that is small enough to search and to send."""
-
-    def __init__(self, source: Image.Image) -> None:
-        self.source, side = source, max(source.size)
-        self.shrinking = 1 if side <= MAX_OVERLAY_SIDE else -(-2 * side // MAX_OVERLAY_SIDE)
-
-    @functools.cached_property
-    def small(self) -> Image.Image:
-        return self.source if self.shrinking == 1 else self.source.reduce(self.shrinking)
-
-    def crop(self, region: Region) -> Image.Image:
-        """A region of the source, from the small version."""
-        x, y, width, height = (length // self.shrinking for length in region)
-        return self.small.crop((x, y, x + max(1, width), y + max(1, height)))
-
-    def with_region(self, region: Region, drawn: Image.Image) -> Image.Image:
-        image = self.small.copy()
-        image.paste(drawn, (region.x // self.shrinking, region.y // self.shrinking))
-        return image
 
 
 def stencil(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:

@@ -9,7 +9,7 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.encode import preview
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report

@@ -5,7 +5,7 @@ from PIL import Image
 
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.classifier.decision import count_image, is_outside
-from alterscope_services.imaging.encode import preview
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.messages import predict

@@ -12,8 +12,8 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope.wire import pack
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.decision import softmax
-from alterscope_services.imaging.encode import is_synthetic, png
 from alterscope_services.imaging.pictures import colourise
+from alterscope_services.imaging.png import is_synthetic, png
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report, verdict

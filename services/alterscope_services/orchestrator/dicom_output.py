@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.cores import side_by_side
 from alterscope_services.imaging.pictures import stencil
 from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.metrics import STAGE
@@ -37,7 +39,7 @@ def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
         bundle, region = subject.model.bundle, subject.view.region
         try:
             source = Source.of(
-                read_dataset(subject.file, header_only=True), _strips(subject.source), subject.frame
+                read_dataset(subject.file, header_only=True), _strips(subject.canvas.small), subject.frame
             )
         except Exception as error:  # pydicom raises many types, and may quote a tag
             raise AlterscopeError(
@@ -47,12 +49,14 @@ def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
         analysis, lines = Analysis(source, bundle.version, findings.title, parameters), [report.summary]
         if source.laterality or bundle.classifier.locator:
             lines.append(f"{'Eye' if bundle.classifier.locator else 'Side'}: {SIDES[source.laterality]}")
-        report.dicom.extend(capture(analysis, n, lines, row) for n, row in enumerate(findings.pictures, 1))
-        report.dicom.append(structured_report(analysis, findings.prediction, report.summary))
+        makers = [partial(capture, analysis, n, lines, row) for n, row in enumerate(findings.pictures, 1)]
+        makers.append(partial(structured_report, analysis, findings.prediction, report.summary))
         if findings.evidence is not None and findings.evidence.any():
-            mask = Image.new("1", subject.source.size)
-            mask.paste(stencil(findings.evidence, region[2:]), region[:2])
-            report.dicom.append(segmentation(analysis, np.asarray(mask), str(findings.parameters["target"])))
+            mask = np.zeros(subject.source.size[::-1], bool)
+            x, y, width, height = region
+            mask[y : y + height, x : x + width] = stencil(findings.evidence, (width, height))
+            makers.append(partial(segmentation, analysis, mask, str(findings.parameters["target"])))
+        report.dicom.extend(side_by_side(makers))
 
 
 def _strips(image: Image.Image, rows: int = 32) -> Iterator[bytes]:

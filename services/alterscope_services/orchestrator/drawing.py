@@ -5,8 +5,10 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.encode import png, preview
+from alterscope_services.cores import ahead
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.imaging.pictures import sheet
+from alterscope_services.imaging.png import png
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.messages import predict, with_defaults
 from alterscope_services.orchestrator.reports import report, verdict
@@ -67,8 +69,9 @@ def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMi
             mixed[:, third] = np.array(styles[GRID:])[:, None]
             rows.append([plain[row], *model.render(layouts[row], mixed)])
         grids[name] = sheet(rows)
+    previews = ahead(lambda: [preview(grid, 2048) for grid in grids.values()])
     files = {f"synthetic-{name}-mixing.png": png(grid, synthetic=True) for name, grid in grids.items()}
-    shown = {name: preview(grid, 2048) for name, grid in grids.items()}
+    shown = dict(zip(grids, previews(), strict=True))
     summary = "Each image of the left column is redrawn with a third of the styles of each in the top row."
     provenance = pb.Provenance(model=bundle.version)
     page = report("mixing", summary, provenance, files, grids=shown, parameters=spell_parameters(parameters))

@@ -1,6 +1,7 @@
 """An attribution request, from its parameters to its pictures."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -11,8 +12,10 @@ from alterscope.v1 import common_pb2 as common
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
 from alterscope.wire import pack, unpack
+from alterscope_services.cores import side_by_side
 from alterscope_services.imaging import pictures
-from alterscope_services.imaging.encode import png, preview
+from alterscope_services.imaging.jpeg import preview
+from alterscope_services.imaging.png import png
 from alterscope_services.orchestrator import scim
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.messages import predict, with_defaults
@@ -63,12 +66,16 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
     if attribution.HasField("samples"):
         parameters.samples = attribution.samples
     prediction, provenance = predict(bundle, attribution.scores.logits), subject.admit(attribution.scores)
-    title, files = LOOKS[parameters.method].title, {}
-    if parameters.method == common.METHOD_SCIM:
-        panels = {caption: png(image) for caption, image in finding.panels.items()}
-        files = {f"{caption.lower().replace(' ', '-')}.png": image for caption, image in panels.items()}
-    else:
-        panels = {caption: preview(image, 448) for caption, image in finding.panels.items()}
+    title, is_scim = LOOKS[parameters.method].title, parameters.method == common.METHOD_SCIM
+    whole, *encoded, overlay_file = side_by_side(
+        [
+            lambda: preview(overlay) if overlay.size != finding.drawn.size else None,
+            *(partial(png, i) if is_scim else partial(preview, i, 448) for i in finding.panels.values()),
+            partial(subject.canvas.encode, subject.view.region, overlay),
+        ]
+    )
+    panels = dict(zip(finding.panels, encoded, strict=True))
+    files = {f"{name.lower().replace(' ', '-')}.png": file for name, file in panels.items() if is_scim}
     found = (
         f"{title} finds evidence for {parameters.target} in {finding.mask.mean():.0%} of what it saw."
         if finding.mask.any()
@@ -78,7 +85,7 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
         prediction=prediction,
         values=pack(finding.values),
         mask=pack(finding.mask),
-        overlay=png(overlay),
+        overlay=overlay_file,
         parameters=parameters,
         provenance=provenance,
         report=report(
@@ -88,14 +95,14 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
             files,
             title=title,
             panels=panels,
-            whole=preview(overlay) if overlay.size != finding.drawn.size else None,
+            whole=whole,
             prediction=prediction,
             parameters=spell_parameters(parameters),
         ),
     )
     if subject.asked.dicom:
         rows = [{"The model's evidence, not a lesion": overlay}, finding.panels]
-        evidence = finding.mask if parameters.method == common.METHOD_SCIM else None
+        evidence = finding.mask if is_scim else None
         add_dicom(
             result.report, subject, Findings(title, prediction, rows, spell_parameters(parameters), evidence)
         )

@@ -61,7 +61,7 @@ class OrchestratorService:
 
     @rpc
     def Explain(self, request: pb.ExplainRequest, context: Context = None) -> Iterator[pb.ExplainResponse]:
-        with self._open(request.subject) as subject:
+        with self._open(request.subject, overlays=True) as subject:
             yield from stream(explain(subject, request.parameters), pb.ExplainResponse)
 
     @rpc
@@ -89,7 +89,7 @@ class OrchestratorService:
         return Model(bundle, self._backends)
 
     @contextlib.contextmanager
-    def _open(self, asked: pb.Subject, redraws: bool = False) -> Iterator[Subject]:
+    def _open(self, asked: pb.Subject, redraws: bool = False, overlays: bool = False) -> Iterator[Subject]:
         model = self._model(asked.model)
         if redraws:
             _ = model.bundle.generator, model.bundle.encoder  # each fails if the bundle lacks it
@@ -98,7 +98,7 @@ class OrchestratorService:
             def reserve(encoded: int, pixels: int) -> None:
                 held.enter_context(self._memory.hold(BYTES_PER_PIXEL * pixels, encoded))
 
-            yield Subject.open(asked, model, reserve)
+            yield Subject.open(asked, model, reserve, overlays)
 
 
 def _describe(bundle: Bundle) -> pb.Model:

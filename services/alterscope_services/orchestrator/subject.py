@@ -13,10 +13,10 @@ from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
 from alterscope_services.classifier.decision import admit, is_outside
+from alterscope_services.imaging.canvas import Canvas
 from alterscope_services.imaging.decode import decode, is_dicom
 from alterscope_services.imaging.fit import View, fit
 from alterscope_services.imaging.optic_disc import find_disc, has_aperture
-from alterscope_services.imaging.pictures import Canvas
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.serving.metrics import STAGE
 
@@ -34,8 +34,17 @@ class Subject:
     file: bytes  # the message's image, of which each reading would be another copy
 
     @classmethod
-    def open(cls, asked: pb.Subject, model: Model, reserve: Callable[[int, int], object] = max) -> Self:
-        """`reserve` is told the file's length and its number of pixels, before any is decoded."""
+    def open(
+        cls,
+        asked: pb.Subject,
+        model: Model,
+        reserve: Callable[[int, int], object] = max,
+        overlays: bool = False,
+    ) -> Self:
+        """`reserve` is told the file's length and its number of pixels, before any is decoded.
+
+        With `overlays`, the canvas is encoded during the disc search, which uses one core.
+        """
         file, frame = asked.image, asked.frame if asked.HasField("frame") else None
         if asked.dicom and not is_dicom(file):
             raise AlterscopeError(
@@ -47,6 +56,8 @@ class Subject:
             canvas = Canvas(decode(file, frame, functools.partial(reserve, len(file))))
         if region is None and model.bundle.classifier.locator:
             with STAGE.labels("locate").time():
+                if overlays:
+                    canvas.encode_ahead()
                 region = _locate_disc(canvas, model)
         return cls(
             model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked, file

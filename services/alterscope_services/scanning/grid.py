@@ -1,9 +1,8 @@
 """A slide cut into tiles, and the model's decision on those that hold tissue."""
 
 import itertools
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image
 
 from alterscope import Client, Model, Region
 from alterscope.client import OnProgress
+from alterscope.prefetch import prefetch
 from alterscope.results import Tile
 from alterscope.slides import Slide
 
@@ -74,11 +74,7 @@ class Grid:
             )
             return client.classify_tiles(tiles, model, allow_out_of_domain=allow_out_of_domain)
 
+        batches = (places[start : start + BATCH] for start in range(0, len(places), BATCH))
         with ThreadPoolExecutor(READERS) as pool:
-            pending = deque[Future[list[Tile]]]()
-            for start in range(0, len(places), BATCH):
-                pending.append(pool.submit(work, places[start : start + BATCH]))
-                if len(pending) > READERS:
-                    yield from pending.popleft().result()
-            for future in pending:
+            for future in prefetch(pool, work, batches, READERS + 1):
                 yield from future.result()

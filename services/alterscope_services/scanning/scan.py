@@ -1,7 +1,5 @@
 """A scan from end to end: a slide in, and a heat map, a table and a few explanations out."""
 
-import csv
-import io
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +14,12 @@ from alterscope.results import Tile, read_record
 from alterscope.slides import Slide, open_slide
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import ModelVersion
-from alterscope_services.imaging.encode import png, preview
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.imaging.pictures import OUTLINE, colourise
+from alterscope_services.imaging.png import png
 from alterscope_services.orchestrator.reports import report
 from alterscope_services.scanning.grid import Grid
-from alterscope_services.text import as_text
+from alterscope_services.text import as_csv
 
 Tiles = dict[tuple[int, int], Tile]
 
@@ -133,13 +132,10 @@ def _heat_map(
 
 
 def _table(grid: Grid, model: Model, tiles: Tiles) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(
-        ["x", "y", "width", "height", "label", "out_of_domain", *(f"p_{c}" for c in model.classes)]
-    )
+    header = ["x", "y", "width", "height", "label", "out_of_domain", *(f"p_{c}" for c in model.classes)]
+    rows = []
     for place, (prediction, outside) in tiles.items():
-        label = as_text(prediction.label) if prediction else "not assessed"
+        label = prediction.label if prediction else "not assessed"
         probabilities = [f"{prediction.probabilities[c]:.6f}" if prediction else "" for c in model.classes]
-        writer.writerow([*grid.region(*place), label, str(outside).lower(), *probabilities])
-    return text.getvalue().encode()
+        rows.append([*grid.region(*place), label, str(outside).lower(), *probabilities])
+    return as_csv([header, *rows]).encode()

@@ -1,7 +1,5 @@
 """A study's report, as a page and two tables."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +9,7 @@ from alterscope_services.study.app import TEMPLATES
 from alterscope_services.study.design import STAGES
 from alterscope_services.study.figures import figures, tally
 from alterscope_services.study.store import Study
-from alterscope_services.text import as_text
+from alterscope_services.text import as_csv
 
 
 def write_report(study: Study, folder: Path) -> Path:
@@ -54,8 +52,5 @@ def write_report(study: Study, folder: Path) -> Path:
 
 
 def _write_table(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [as_text(c) if isinstance(c, str) else c for c in row] for row in [header, *rows]
-    )
-    write_atomically(path, text.getvalue().encode("utf-8-sig"))  # the mark tells a spreadsheet the encoding
+    # The byte order mark tells a spreadsheet the encoding.
+    write_atomically(path, as_csv([header, *rows]).encode("utf-8-sig"))

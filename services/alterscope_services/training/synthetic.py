@@ -6,7 +6,7 @@ from pathlib import Path
 from alterscope.files import write_atomically
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.datasets.dataset import Dataset, Example
-from alterscope_services.imaging.encode import png
+from alterscope_services.imaging.png import png
 from alterscope_services.orchestrator.drawing import fresh_style
 from alterscope_services.serving.server import embedded_model
 

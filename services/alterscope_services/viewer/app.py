@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from alterscope import AlterscopeError, Reason, aio
 from alterscope.client import OnProgress
 from alterscope.wire import MAX_IMAGE_BYTES
-from alterscope_services.imaging.encode import preview
+from alterscope_services.imaging.jpeg import preview
 from alterscope_services.serving.rpc import typed
 from alterscope_services.serving.web import read_body
 from alterscope_services.viewer import payloads

@@ -8,7 +8,8 @@ from typing import Any
 from alterscope import Atlas, Classification, Counterfactual, Explanation, Frame
 from alterscope.results import Result
 from alterscope_services.imaging.decode import decode, is_dicom
-from alterscope_services.imaging.encode import is_synthetic, preview
+from alterscope_services.imaging.jpeg import preview
+from alterscope_services.imaging.png import is_synthetic
 from alterscope_services.orchestrator.reports import data_url
 
 Payload = dict[str, Any]

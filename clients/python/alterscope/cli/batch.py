@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images, is_bundle_path
 from alterscope.images import read_image
 from alterscope.launch import local
+from alterscope.prefetch import prefetch
 from alterscope.results import Model, Result, read_record
 from alterscope.slides import is_slide
 
@@ -105,13 +105,10 @@ class Batch:
     def _submit(
         self, inputs: dict[Path, Path], workers: int, extra: dict[str, object]
     ) -> Iterator[tuple[Path, Future[tuple[dict[str, Any], str]]]]:
-        pool, pending = ThreadPoolExecutor(workers), deque[tuple[Path, Future[tuple[dict[str, Any], str]]]]()
+        pool = ThreadPoolExecutor(workers)
         try:
-            for path, relative in inputs.items():
-                pending.append((path, pool.submit(self._one, path, relative, extra)))
-                if len(pending) >= 2 * workers:
-                    yield pending.popleft()
-            yield from pending
+            futures = prefetch(pool, lambda path: self._one(path, inputs[path], extra), inputs, 2 * workers)
+            yield from zip(inputs, futures, strict=True)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

@@ -15,7 +15,7 @@ import skimage
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.classifier.decision import log_odds
 from alterscope_services.imaging.arrays import rank_map, resize_map
-from alterscope_services.imaging.encode import disturb
+from alterscope_services.imaging.jpeg import disturb
 from alterscope_services.orchestrator.search.compositor import blur
 from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
 from alterscope_services.serving.rpc import Steps

@@ -1,0 +1,26 @@
+"""Putting idle cores to work on one call's pictures. Pillow, ISA-L and hashlib release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_HELPERS = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1))
+
+
+def ahead(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Offer work to a helper, and return what gets its result, once.
+
+    If no helper has begun by then, the caller does the work. So nobody waits behind another call's work.
+    """
+    future = _HELPERS.submit(work)
+    return lambda: work() if future.cancel() else future.result()
+
+
+def side_by_side(works: Iterable[Callable[[], Any]]) -> list[Any]:
+    """The results, in order. Helpers start at the front, and the caller at the back."""
+    works = list(works)
+    getters = [*map(ahead, works[:-1]), *works[-1:]]
+    return [get() for get in reversed(getters)][::-1]
