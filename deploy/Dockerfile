@@ -13,6 +13,7 @@ FROM python:3.12-slim
 COPY --from=build /opt/alterscope /opt/alterscope
 RUN useradd --uid 10001 --home-dir /tmp alterscope && install -d -o 10001 -m 700 /mnt/spool /mnt/cache
 ENV PATH=/opt/alterscope/bin:$PATH ALTERSCOPE_CACHE=/mnt/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 USER 10001
 ENTRYPOINT ["alterscope"]
 CMD ["--help"]

@@ -13,6 +13,9 @@ from alterscope.errors import AlterscopeError, Reason
 
 Folder = str | os.PathLike[str]
 
+# Most of the time of copying a large image goes on page faults. glibc reads this only as a process starts.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
 
 def local(models: Iterable[Folder] | Folder = (), timeout: float | None = None) -> Client:
     """Start all five services on loopback, with the bundled models and the bundle folders in `models`.
@@ -29,7 +32,10 @@ def local(models: Iterable[Folder] | Folder = (), timeout: float | None = None) 
         "alterscope_services.serving.child",
         *map(os.path.expanduser, folders),
     ]
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    environment = {**HUGE_PAGES, **os.environ}
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, env=environment
+    )
     try:
         port = _await_port(child)
     except BaseException:
