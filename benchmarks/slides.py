@@ -22,7 +22,7 @@ def write_slide(path: Path, side: int, images: list[np.ndarray]) -> None:
         period, count = max(1, 16 // shrinking), -(-(side // shrinking) // TILE)
         scaled = mosaic.resize((period * TILE,) * 2)
         tissue = {
-            (y, x): _jpeg(scaled.crop(tuple(np.array([x, y, x + 1, y + 1]) * TILE)))
+            (y, x): _jpeg(scaled.crop((x * TILE, y * TILE, (x + 1) * TILE, (y + 1) * TILE)))
             for y, x in np.ndindex(period, period)
         }
         for y, x in np.ndindex(count, count):
