@@ -27,7 +27,8 @@ from alterscope_services.classifier.scoring import run_classifier
 from alterscope_services.engines.engine import Engines
 from alterscope_services.settings import Settings
 from pacs import Pacs, configure, gateway, send
-from support import COMMAND, Daemon, daemon, dicom_file, dicom_image, encode, eventually, serve
+from samples import dicom_file, dicom_image, encode
+from support import COMMAND, Daemon, daemon, eventually, serve
 
 NETWORKS = ("classifier", "encoder", "mapping", "synthesis", "prior", "gradient", "saliency")
 DENSENET = """

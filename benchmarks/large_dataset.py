@@ -5,7 +5,7 @@ from pathlib import Path
 
 from features import measured_command
 
-from support import CLASSES, encode, texture
+from samples import CLASSES, encode, texture
 
 
 def main(work: Path) -> None:

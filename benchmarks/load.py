@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 
 import alterscope
-from support import encode, serve
+from samples import encode
+from support import serve
 
 CALLS = {1: 600, 8: 1400, 64: 8000}  # by the number of callers
 

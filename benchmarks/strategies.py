@@ -11,7 +11,7 @@ from alterscope_services.bundles.catalog import Catalog
 from alterscope_services.datasets.dataset import at_most, read_dataset
 from alterscope_services.evaluation.measures import ssim
 from alterscope_services.evaluation.observers import Judge
-from alterscope_services.imaging.encode import disturb
+from alterscope_services.imaging.jpeg import disturb
 
 TILES = 20
 JUDGE_TILES = 240

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import alterscope
-from support import CLASSES, SIZE, encode, missing, program, run, texture
+from samples import CLASSES, SIZE, encode, texture
+from support import missing, program, run
 
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes longer than running it on a few points
 

@@ -1,6 +1,5 @@
-"""Small images and bundles for tests, and the servers that they run against."""
+"""Running commands, servers and calls in tests."""
 
-import io
 import os
 import random
 import re
@@ -17,52 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
-import numpy as np
-import pydicom
 import pytest
-from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from alterscope import AlterscopeError
 from alterscope.connection import OPTIONS
-from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
-from alterscope_services.bundles.weights import dump_weights
-from alterscope_services.bundles.writer import write_bundle
-from alterscope_services.datasets.dataset import Example
-from alterscope_services.packaging.classifier import find_layers, package_classifier
 
 COMMAND = str(Path(sys.executable).with_name("alterscope"))
 ROOT = Path(__file__).parents[1]
 SERVERS = Path(sys.prefix) / "servers"
-SIZE = 64
-CLASSES = ["dots", "stripes"]
-
-
-def texture(kind, seed=0, size=SIZE):
-    rng = np.random.default_rng(seed)
-    y, x = np.mgrid[:size, :size] * rng.uniform(0.5, 0.7) + rng.uniform(0, 6, (2, 1, 1))
-    pattern = np.sin(x) * np.sin(y) if kind == "dots" else np.sin(x)
-    image = rng.uniform(100, 160, 3) + 70 * pattern[:, :, None] + rng.normal(0, 5, (size, size, 3))
-    return image.clip(0, 255).astype(np.uint8)
-
-
-def encode(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, kind, **options)
-    return buffer.getvalue()
-
-
-def bundle_of(model, arch, images, folder, size=SIZE, classes=CLASSES, **spec):
-    """A bundle of a network that is already in memory, whose domain is the files in `images`."""
-    spec, forward = find_layers(
-        model, ClassifierSpec(arch=arch, preprocessing=Preprocessing(size=size), **spec)
-    )
-    examples = [Example(path, 0, "") for path in sorted(images.rglob("*.png"))]
-    manifest, files = package_classifier(
-        forward, spec, classes, examples[::3][:8], examples[1:3], "photograph"
-    )
-    files[spec.file] = dump_weights(model, half=False)
-    return write_bundle(folder, manifest, files, lambda _: "", force=False)
 
 
 def run(*arguments, status=0, **options):
@@ -198,26 +160,6 @@ def make_certificates(folder, *names):
         "CALLER_AUTHORITY": "ca.crt",
     }
     return {f"ALTERSCOPE_{name}": folder / file for name, file in files.items()}
-
-
-def dicom_image(pixels, colour="RGB", bits=8, **tags):
-    """A data set with no more than a source must have."""
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.PatientID = pydicom.uid.VLPhotographicImageStorage, "SECRET"
-    dataset.set_pixel_data(pixels, colour, bits)
-    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = (
-        pydicom.uid.generate_uid(),
-        pydicom.uid.generate_uid(),
-    )
-    with pydicom.config.disable_value_validation():
-        dataset.update(tags)
-    return dataset
-
-
-def dicom_file(dataset):
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
 
 
 @contextmanager

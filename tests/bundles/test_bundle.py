@@ -8,7 +8,8 @@ import alterscope
 from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.bundles.catalog import SHIPPED, Catalog
 from alterscope_services.bundles.writer import write_bundle
-from support import fails, texture
+from samples import texture
+from support import fails
 
 
 @pytest.fixture

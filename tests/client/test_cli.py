@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from support import encode, run, texture
+from samples import encode, texture
+from support import run
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import alterscope
-from support import encode, fails, texture
+from samples import encode, texture
+from support import fails
 
 DOTS = texture("dots", seed=100)
 

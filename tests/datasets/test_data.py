@@ -8,7 +8,8 @@ import pytest
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.datasets.dataset import Drawer, read_dataset
 from alterscope_services.datasets.sources import list_entries
-from support import CLASSES, SIZE, encode, fails, texture
+from samples import CLASSES, SIZE, encode, texture
+from support import fails
 
 
 @pytest.fixture

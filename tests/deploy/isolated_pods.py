@@ -19,7 +19,8 @@ from skimage.data import retina
 
 import alterscope
 from alterscope_services.gateway.config import Tls
-from support import ROOT, background, dicom_image, eventually, fetch, make_certificates, open_channel, program
+from samples import dicom_image
+from support import ROOT, background, eventually, fetch, make_certificates, open_channel, program
 
 NETWORK = "10.99.0"
 

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 from skimage.data import retina
 
-from support import dicom_file, dicom_image, encode, fails, program, run, texture
+from samples import dicom_file, dicom_image, encode, texture
+from support import fails, program, run
 
 EYE = np.pad(retina()[::2, ::2], [(0, 0), (260, 40), (0, 0)])  # the disc is far from the middle
 COMPLETE = {

@@ -12,7 +12,7 @@ from alterscope.client import METHODS
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, sizing
 from alterscope_services.imaging.arrays import to_planes
-from support import bundle_of, texture
+from samples import bundle_of, texture
 
 SIZE = 112
 ARCHITECTURES = [

@@ -17,7 +17,8 @@ from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.explainer.methods import superpixels
 from alterscope_services.imaging.arrays import to_planes
-from support import SIZE, bundle_of, fails, texture
+from samples import SIZE, bundle_of, texture
+from support import fails
 
 IMAGE = np.concatenate([texture("dots", 100)[:, :32], texture("stripes", 100)[:, 32:]], 1)
 

@@ -8,7 +8,8 @@ from skimage.data import retina
 
 import alterscope
 from pacs import configure, gateway
-from support import ROOT, background, encode, eventually, fetch, program
+from samples import encode
+from support import ROOT, background, eventually, fetch, program
 
 ORTHANC = "http://127.0.0.1:8042"
 

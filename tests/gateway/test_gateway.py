@@ -13,18 +13,8 @@ from alterscope_services.configuration import read_configuration
 from alterscope_services.gateway.config import Config, Rule, Tls
 from alterscope_services.gateway.spool import Spool
 from pacs import Pacs, WebPacs, configure, gateway, send
-from support import (
-    dicom_file,
-    dicom_image,
-    eventually,
-    fails,
-    free_port,
-    make_certificates,
-    run,
-    run_isolated,
-    serve,
-    texture,
-)
+from samples import dicom_file, dicom_image, texture
+from support import eventually, fails, free_port, make_certificates, run, run_isolated, serve
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from PIL import Image
 
 from alterscope.images import read_image
 from alterscope_services.imaging.decode import decode
-from support import encode, fails, texture
+from samples import encode, texture
+from support import fails
 
 PICTURE = texture("dots")[:40]
 GREY = PICTURE[:, :, 0]

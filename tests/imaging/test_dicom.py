@@ -5,7 +5,8 @@ import pytest
 
 from alterscope.files import find_images
 from alterscope_services.imaging.decode import decode
-from support import dicom_file, dicom_image, fails, texture
+from samples import dicom_file, dicom_image, texture
+from support import fails
 
 
 def dicom(*arguments, **tags):

@@ -6,7 +6,8 @@ from torchvision import transforms
 from alterscope import Region
 from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.imaging.fit import fit
-from support import fails, texture
+from samples import texture
+from support import fails
 
 IMAGE = Image.fromarray(texture("dots", size=300)[:211])
 

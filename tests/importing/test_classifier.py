@@ -20,7 +20,8 @@ from alterscope_services.importing.check import read_expected
 from alterscope_services.importing.classifier import Import, import_classifier
 from alterscope_services.importing.pytorch import read_classifier
 from alterscope_services.packaging.card import Origin
-from support import CLASSES, SIZE, encode, fails, run, texture
+from samples import CLASSES, SIZE, encode, texture
+from support import fails, run
 
 SPEC = ClassifierSpec(arch="test_resnet", preprocessing=Preprocessing(size=SIZE))
 MIXED = [

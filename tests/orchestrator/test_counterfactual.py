@@ -14,7 +14,8 @@ from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.subject import Subject
 from alterscope_services.serving.rpc import finish
 from alterscope_services.serving.server import embedded_model
-from support import encode, fails
+from samples import encode
+from support import fails
 
 
 @pytest.fixture(scope="module")

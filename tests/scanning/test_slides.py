@@ -8,7 +8,8 @@ from PIL import Image
 
 from alterscope import Region
 from alterscope.slides import open_slide
-from support import SIZE, fails, run, texture
+from samples import SIZE, texture
+from support import fails, run
 
 SIDE = 2 * SIZE
 TISSUE = {(1, 1): "dots", (1, 2): "dots", (2, 3): "stripes"}

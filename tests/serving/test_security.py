@@ -6,18 +6,8 @@ from PIL import Image
 
 import alterscope
 from alterscope import AlterscopeError, Credentials, connection
-from support import (
-    dicom_file,
-    dicom_image,
-    encode,
-    eventually,
-    fails,
-    fetch,
-    make_certificates,
-    run,
-    serve,
-    texture,
-)
+from samples import dicom_file, dicom_image, encode, texture
+from support import eventually, fails, fetch, make_certificates, run, serve
 
 TOKEN = "a-long-enough-token-for-a-test"
 

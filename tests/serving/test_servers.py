@@ -24,7 +24,8 @@ from alterscope.v1 import (
     orchestrator_pb2_grpc,
 )
 from alterscope.wire import from_rpc_error, pack
-from support import encode, eventually, fails, open_channel, run, serve, texture
+from samples import encode, texture
+from support import eventually, fails, open_channel, run, serve
 
 BACKENDS = ("classifier", "explainer", "generator", "encoder")
 

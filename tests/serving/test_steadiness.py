@@ -19,7 +19,8 @@ from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
 from alterscope.wire import from_rpc_error
 from alterscope_services.engines.batching import Batcher
 from alterscope_services.serving import memory
-from support import dicom_file, dicom_image, encode, eventually, fails, open_channel, serve, texture
+from samples import dicom_file, dicom_image, encode, texture
+from support import eventually, fails, open_channel, serve
 
 DOTS = texture("dots")
 

@@ -28,7 +28,8 @@ from alterscope_services.training.generator import GeneratorRecipe
 from alterscope_services.training.jobs import Extras, Job, train_classifier, train_generator
 from alterscope_services.training.presets import specify_encoder, specify_generator
 from alterscope_services.training.prior import specify_prior
-from support import CLASSES, SIZE, bundle_of, fails, free_port, run, texture
+from samples import CLASSES, SIZE, bundle_of, texture
+from support import fails, free_port, run
 
 RECIPE = ClassifierRecipe("test_resnet", False, SIZE, SIZE, "histology", 4, 1e-3, 0)
 CPU = torch.device("cpu")

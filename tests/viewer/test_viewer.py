@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from support import daemon, dicom_file, dicom_image, encode, eventually, make_certificates, serve, texture
+from samples import dicom_file, dicom_image, encode, texture
+from support import daemon, eventually, make_certificates, serve
 
 expect.set_options(timeout=120_000)
 
