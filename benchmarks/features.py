@@ -98,6 +98,10 @@ def single_images(client: alterscope.Client, server: Daemon, files: dict[str, Pa
                 *split(server, partial(remote.explain, path, models[name], method=method)),
             )
         row(f"reconstruct, {name}", *split(server, partial(remote.reconstruct, path, models[name])))
+        file = dicom_file(dicom_image(np.asarray(Image.open(path))))
+        for feature in ("classify", "explain"):
+            call = partial(getattr(remote, feature), file, models[name], dicom=True)
+            row(f"{feature} with DICOM in and out, {name}", *split(server, call))
     for feature in ("generate", "mix_styles", "atlas"):
         row(feature, *split(server, partial(getattr(remote, feature), "colon")))
 
