@@ -1,5 +1,7 @@
 import itertools
+import os
 import shutil
+import signal
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +9,7 @@ from contextlib import ExitStack
 
 import grpc
 import numpy as np
+import psutil
 import pydicom
 import pytest
 from PIL import Image
@@ -60,6 +63,14 @@ def test_losing_a_replica_under_load_fails_no_request(tiny, tmp_path, stop):
         "dots",
         "spots",
     ]
+
+
+def test_a_server_stops_whichever_thread_gets_the_signal(tiny):
+    with serve("orchestrator", "--model", tiny) as server:
+        server.metric("alterscope_requests_total")  # by now its main thread waits
+        others = [t.id for t in psutil.Process(server.process.pid).threads() if t.id != server.process.pid]
+        os.kill(others[0], signal.SIGTERM)  # Linux offers it to that thread first
+        assert server.process.wait(60) == 0
 
 
 def test_a_long_call_holds_up_no_classification_and_excess_calls_are_shed(tile, monkeypatch):

@@ -35,7 +35,7 @@ def serve(
     from alterscope_services.bundles.catalog import Catalog
     from alterscope_services.serving.metrics import GpuMemory
     from alterscope_services.serving.probes import Probes, address
-    from alterscope_services.serving.process import run_as_daemon
+    from alterscope_services.serving.process import run_as_daemon, wait_until
     from alterscope_services.serving.server import Server
     from alterscope_services.settings import PORTS, read_settings
 
@@ -52,6 +52,6 @@ def serve(
     server.start()
     probes.set_ready(True)
     typer.echo(f"Serving {service or 'all five services'} on {address(host, server.port)}, with {probes}")
-    stopped.wait()
+    wait_until(stopped)
     probes.set_ready(False)
     server.stop(GRACE_SECONDS)

@@ -15,6 +15,7 @@ from alterscope_services.gateway.metrics import Backlog
 from alterscope_services.gateway.receiver import Receiver
 from alterscope_services.gateway.spool import Spool
 from alterscope_services.serving.probes import Probes, address
+from alterscope_services.serving.process import wait_until
 from alterscope_services.serving.rpc import typed
 
 
@@ -39,7 +40,7 @@ def run_gateway(config: Config, stopped: threading.Event, announce: Callable[[st
             worker.add_done_callback(lambda _: stopped.set())  # better to restart than to run on without one
         probes.set_ready(True)
         announce(f"{config.ae_title} is listening on {address(config.host, receiver.port)}, with {probes}")
-        stopped.wait()
+        wait_until(stopped)
         probes.set_ready(False)
         receiver.stop()
     for error in (worker.exception() for worker in workers):

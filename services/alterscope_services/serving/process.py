@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 import traceback
 from typing import BinaryIO
 
@@ -23,6 +24,12 @@ def run_as_daemon() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())
     return stopped
+
+
+def wait_until(stopped: threading.Event) -> None:
+    """For the main thread, which alone runs handlers. A signal that another thread gets doesn't wake it."""
+    while not stopped.is_set():
+        time.sleep(0.1)  # in `stopped.wait` a handler could find the event's lock held by this thread
 
 
 def take_standard_output() -> BinaryIO:
