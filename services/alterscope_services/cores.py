@@ -1,4 +1,4 @@
-"""Putting idle cores to work on one call's pictures. Pillow, ISA-L and hashlib release the GIL."""
+"""Putting idle cores to work on one call's pictures. Pillow and ISA-L release the GIL."""
 
 import os
 from collections.abc import Callable, Iterable

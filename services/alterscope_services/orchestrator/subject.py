@@ -43,7 +43,7 @@ class Subject:
     ) -> Self:
         """`reserve` is told the file's length and its number of pixels, before any is decoded.
 
-        With `overlays`, the canvas is encoded during the disc search, which uses one core.
+        With `overlays`, a whole photograph is encoded during the disc search, which uses one core.
         """
         file, frame = asked.image, asked.frame if asked.HasField("frame") else None
         if asked.dicom and not is_dicom(file):
@@ -56,9 +56,7 @@ class Subject:
             canvas = Canvas(decode(file, frame, functools.partial(reserve, len(file))))
         if region is None and model.bundle.classifier.locator:
             with STAGE.labels("locate").time():
-                if overlays:
-                    canvas.encode_ahead()
-                region = _locate_disc(canvas, model)
+                region = _locate_disc(canvas, model, overlays)
         return cls(
             model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked, file
         )
@@ -95,7 +93,7 @@ def _region(message: pb.Region) -> Region:
     return Region(message.x, message.y, message.width, message.height)
 
 
-def _locate_disc(canvas: Canvas, model: Model) -> Region | None:
+def _locate_disc(canvas: Canvas, model: Model, overlays: bool) -> Region | None:
     """The crop round the optic disc, or None for an image that is to be taken whole."""
 
     def search() -> Region | None:
@@ -107,6 +105,8 @@ def _locate_disc(canvas: Canvas, model: Model) -> Region | None:
         return model.score(view.pixels[None])[0].strangeness
 
     if has_aperture(canvas.source):
+        if overlays:
+            canvas.encode_ahead()
         if crop := search():
             return crop
         raise AlterscopeError(
