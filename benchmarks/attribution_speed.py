@@ -20,7 +20,7 @@ from PIL import Image
 from skimage.data import retina
 
 import alterscope
-from alterscope_services.bundles.bundle import Bundle
+from alterscope_services.core.bundles.bundle import Bundle
 
 ARCHITECTURES = ["densenet121.ra_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"]
 METHODS = ("cam", "gradients", "shap", "scim")  # between them they use every network

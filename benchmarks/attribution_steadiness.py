@@ -9,8 +9,8 @@ from peers import Peers
 
 import alterscope
 from alterscope.files import find_images
-from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.datasets.dataset import Example
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.offline.datasets.dataset import Example
 from alterscope_services.orchestrator import scim
 
 CONVERGED = {"scim": 1000, "lime": 3072}

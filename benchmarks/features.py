@@ -22,10 +22,10 @@ from slides import write_slide
 
 import alterscope
 from alterscope.client import METHODS
-from alterscope_services.bundles.catalog import Catalog
 from alterscope_services.classifier.scoring import run_classifier
-from alterscope_services.engines.engine import Engines
-from alterscope_services.settings import Settings
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines.engine import Engines
+from alterscope_services.core.settings import Settings
 from pacs import Pacs, configure, gateway, send
 from samples import dicom_file, dicom_image, encode
 from support import COMMAND, Daemon, daemon, eventually, serve

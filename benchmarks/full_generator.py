@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from alterscope_services.bundles.manifest import Manifest
-from alterscope_services.bundles.weights import dump_weights
-from alterscope_services.bundles.writer import write_bundle
+from alterscope_services.core.bundles.manifest import Manifest
+from alterscope_services.core.bundles.weights import dump_weights
+from alterscope_services.core.bundles.writer import write_bundle
 from alterscope_services.generator.network import Generator
-from alterscope_services.serving.server import embedded_model
-from alterscope_services.training.presets import specify_generator
+from alterscope_services.offline.training.presets import specify_generator
+from alterscope_services.orchestrator.embedded import embedded_model
 
 SIDE = 3072
 

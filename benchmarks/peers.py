@@ -11,10 +11,10 @@ from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from shap import GradientExplainer
 
-from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.network import Normalise, load_model
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.explainer.methods import superpixels
-from alterscope_services.imaging.arrays import to_planes
 
 
 class Peers:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import alterscope
-from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.datasets.dataset import at_most, read_dataset
-from alterscope_services.evaluation.measures import ssim
-from alterscope_services.evaluation.observers import Judge
-from alterscope_services.imaging.jpeg import disturb
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.imaging.jpeg import disturb
+from alterscope_services.offline.datasets.dataset import at_most, read_dataset
+from alterscope_services.offline.evaluation.measures import ssim
+from alterscope_services.offline.evaluation.observers import Judge
 
 TILES = 20
 JUDGE_TILES = 240

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 import alterscope
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.datasets.dataset import Dataset, at_most, read_dataset
-from alterscope_services.estimates import proportion
-from alterscope_services.evaluation.classification import mean_auc
-from alterscope_services.training.classifier import ClassifierRecipe, fit_classifier, predict
-from alterscope_services.training.synthetic import draw_examples
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.estimates import proportion
+from alterscope_services.offline.datasets.dataset import Dataset, at_most, read_dataset
+from alterscope_services.offline.evaluation.classification import mean_auc
+from alterscope_services.offline.training.classifier import ClassifierRecipe, fit_classifier, predict
+from alterscope_services.offline.training.synthetic import draw_examples
 
 GENERATOR_STEPS = 2000
 

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 import alterscope
 from samples import CLASSES, SIZE, encode, texture
@@ -42,22 +43,13 @@ def textures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(textures, tmp_path_factory):
-    """A classifier's bundle, made by the real command."""
-    folder = tmp_path_factory.mktemp("bundles") / "tiny"
-    options = [
-        "--arch",
-        "test_resnet",
-        "--size",
-        SIZE,
-        "--steps",
-        80,
-        "--batch",
-        16,
-        "--learning-rate",
-        0.003,
-    ]
-    run("train", "classifier", textures, "-o", folder, "--no-pretrained", *options)
+def tiny(textures, export_cache):
+    """A classifier's bundle, made by the real command. It is kept with the exports, and workers share it."""
+    folder = Path(os.environ["ALTERSCOPE_CACHE"]) / "tiny"
+    options = f"--arch test_resnet --no-pretrained --size {SIZE} --steps 80 --batch 16 --learning-rate 0.003"
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            run("train", "classifier", textures, "-o", folder, *options.split())
     return folder
 
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pydicom
 import pynetdicom
 
-from alterscope_services.gateway.receiver import tune_socket
+from alterscope_services.frontends.gateway.receiver import tune_socket
 from support import daemon, free_port
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pydicom
 from PIL import Image
 
-from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
-from alterscope_services.bundles.weights import dump_weights
-from alterscope_services.bundles.writer import write_bundle
-from alterscope_services.datasets.dataset import Example
-from alterscope_services.packaging.classifier import find_layers, package_classifier
+from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
+from alterscope_services.core.bundles.weights import dump_weights
+from alterscope_services.core.bundles.writer import write_bundle
+from alterscope_services.offline.datasets.dataset import Example
+from alterscope_services.offline.packaging.classifier import find_layers, package_classifier
 
 SIZE = 64
 CLASSES = ["dots", "stripes"]

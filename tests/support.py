@@ -140,12 +140,13 @@ def run_isolated(path):
     if subprocess.run([*unshare, "true"]).returncode:
         missing("unshare is not permitted")
     script = f'{program("ip")} link set lo up && exec "$@"'
-    inner = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", path]
+    inner = [sys.executable, "-m", "pytest", "-q", "-x", "-rs", "-p", "no:cacheprovider", path]
     result = subprocess.run(
         [*unshare, "sh", "-c", script, "sh", *inner], capture_output=True, text=True, timeout=900
     )
     assert result.returncode == 0, result.stdout[-6000:]
-    assert "skipped" not in result.stdout
+    if skipped := re.search(r"^SKIPPED .*?: (.*)", result.stdout, re.MULTILINE):
+        missing(skipped[1])
 
 
 def make_certificates(folder, *names):

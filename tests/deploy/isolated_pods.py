@@ -18,7 +18,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from skimage.data import retina
 
 import alterscope
-from alterscope_services.gateway.config import Tls
+from alterscope_services.frontends.gateway.config import Tls
 from samples import dicom_image
 from support import ROOT, background, eventually, fetch, make_certificates, open_channel, program
 

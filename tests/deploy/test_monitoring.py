@@ -11,9 +11,9 @@ import yaml
 from prometheus_client import CollectorRegistry, start_http_server
 
 import alterscope
-from alterscope_services.configuration import read_configuration
-from alterscope_services.gateway.config import Config
-from alterscope_services.serving.metrics import GpuMemory
+from alterscope_services.core.configuration import read_configuration
+from alterscope_services.core.serving.metrics import GpuMemory
+from alterscope_services.frontends.gateway.config import Config
 from pacs import configure, gateway
 from support import ROOT, background, eventually, fails, fetch, free_port, program, serve
 

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 import alterscope
 from alterscope.client import METHODS
-from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, sizing
-from alterscope_services.imaging.arrays import to_planes
+from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.core.imaging.arrays import to_planes
 from samples import bundle_of, texture
 
 SIZE = 112

@@ -12,11 +12,11 @@ from shap import GradientExplainer
 from torch.nn import functional as F
 
 import alterscope
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import Preprocessing
 from alterscope_services.classifier.network import Normalise, load_model
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.explainer.methods import superpixels
-from alterscope_services.imaging.arrays import to_planes
 from samples import SIZE, bundle_of, texture
 from support import fails
 

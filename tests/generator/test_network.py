@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.bundles.manifest import GeneratorSpec
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.bundles.manifest import GeneratorSpec
 from alterscope_services.generator.layouts import _fold, _unfold
 from alterscope_services.generator.network import Generator, StyledConv
-from alterscope_services.serving.server import embedded_model
+from alterscope_services.orchestrator.embedded import embedded_model
 
 SMALL = GeneratorSpec(
     size=16, labels=2, z_dim=4, w_dim=8, mapping_layers=2, channels=[8, 6, 4], residual_layers=1

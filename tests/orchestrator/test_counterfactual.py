@@ -7,13 +7,13 @@ from PIL import Image
 from alterscope import Counterfactual
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.imaging.jpeg import disturb
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.imaging.jpeg import disturb
+from alterscope_services.core.steps import finish
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
+from alterscope_services.orchestrator.embedded import embedded_model
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.rpc import finish
-from alterscope_services.serving.server import embedded_model
 from samples import encode
 from support import fails
 

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -26,11 +26,13 @@ from alterscope.slides import open_slide
 from alterscope.v1 import common_pb2
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
-from alterscope.wire import pack
+from alterscope.wire import pack, spellings
 
-Method = Literal["scim", "cam", "gradcam", "gradients", "smoothgrad", "shap", "lime"]
-Strategy = Literal["minimal", "sample", "eigenfind"]
-METHODS: tuple[Method, ...] = get_args(Method)
+METHODS = tuple(spellings(common_pb2.Method))
+STRATEGIES = tuple(spellings(pb.Strategy))
+# As types, for the commands' options and the gateway's rules.
+Method: Any = Literal[METHODS]
+Strategy: Any = Literal[STRATEGIES]
 
 OnProgress = Callable[[str, float], None]
 Request = TypeVar("Request")
@@ -61,22 +63,7 @@ class Client:
 
     def models(self) -> list[Model]:
         """The bundles that are served."""
-        return [
-            Model(
-                m.version.name,
-                m.version.hash,
-                list(m.classes),
-                m.input_size,
-                m.classifies,
-                m.has_gradients,
-                m.generates,
-                m.counterfactuals,
-                m.locator,
-                m.microns_per_pixel or None,
-                m.card,
-            )
-            for m in self._call("ListModels", pb.ListModelsRequest()).models
-        ]
+        return [Model.of(model) for model in self._call("ListModels", pb.ListModelsRequest()).models]
 
     def classify(
         self,
@@ -287,7 +274,7 @@ def _message(kind: Callable[..., Request], **fields: object) -> Request:
 
 
 def _enum(enum: Any, name: str) -> int:
-    values = {key.split("_", 1)[1].lower(): value for key, value in enum.items() if value}
+    values = spellings(enum)
     if name not in values:
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT,

@@ -29,7 +29,7 @@ def local(models: Iterable[Folder] | Folder = (), timeout: float | None = None) 
         sys.executable,
         "-P",
         "-m",
-        "alterscope_services.serving.child",
+        "alterscope_services.app.child",
         *map(os.path.expanduser, folders),
     ]
     environment = {**HUGE_PAGES, **os.environ}

@@ -16,7 +16,8 @@ from PIL import Image
 
 from alterscope.files import write_atomically
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope.wire import unpack
+from alterscope.v1.common_pb2 import Method
+from alterscope.wire import spell, unpack
 
 RECORD = "record.json"
 RECORD_VERSION = 1
@@ -29,6 +30,13 @@ class Region(NamedTuple):
     y: int
     width: int
     height: int
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    name: str  # as `explain` takes it
+    title: str
+    legend: str  # how to read its picture
 
 
 @dataclass(frozen=True)
@@ -46,16 +54,47 @@ class Model:
     locator: str
     microns_per_pixel: float | None
     card: str = field(repr=False)
+    task: str  # multiclass, multilabel or regression
+    input_shape: tuple[int, int]  # height and width
+    methods: list[MethodInfo] = field(repr=False)  # those that work on it, with the default first
+    caution: str  # one line, if it leans on colour or sharpness
+
+    @classmethod
+    def of(cls, message: pb.Model) -> "Model":
+        return cls(
+            name=message.version.name,
+            hash=message.version.hash,
+            classes=list(message.classes),
+            input_size=message.input_size,
+            classifies=message.classifies,
+            has_gradients=message.has_gradients,
+            generates=message.generates,
+            counterfactuals=message.counterfactuals,
+            locator=message.locator,
+            microns_per_pixel=message.microns_per_pixel or None,
+            card=message.card,
+            task=message.task,
+            input_shape=(message.input_height, message.input_width),
+            methods=[MethodInfo(spell(Method, m.method), m.title, m.legend) for m in message.methods],
+            caution=message.caution,
+        )
 
 
 @dataclass(frozen=True)
 class Prediction:
-    label: str
+    label: str  # the most probable class of a multiclass model; otherwise empty
     probabilities: dict[str, float]
+    labels: list[str] = field(default_factory=list)  # the classes that are present
+    values: dict[str, float] = field(default_factory=dict)  # of a regression
 
     @classmethod
     def of(cls, message: pb.Prediction) -> "Prediction":
-        return cls(message.label, {item.label: item.probability for item in message.probabilities})
+        return cls(
+            message.label,
+            {item.label: item.probability for item in message.probabilities},
+            list(message.labels),
+            {item.name: item.value for item in message.values},
+        )
 
 
 class DicomFile(NamedTuple):
@@ -165,7 +204,10 @@ class Classification(Result):
     def __init__(self, message: pb.ClassifyResponse) -> None:
         super().__init__(message.provenance, message.report)
         self.prediction = Prediction.of(message.prediction)
-        self.label, self.probabilities = self.prediction.label, self.prediction.probabilities
+        self.label = self.prediction.label
+        self.probabilities = self.prediction.probabilities
+        self.labels = self.prediction.labels
+        self.values = self.prediction.values
 
     def _findings(self) -> dict[str, Any]:
         return vars(self.prediction)
@@ -212,7 +254,7 @@ class Counterfactual(_Redrawing):
     def __init__(self, message: pb.Counterfactual) -> None:
         super().__init__(message.provenance, message.report, message.parameters)
         self.found = message.outcome == pb.OUTCOME_FOUND
-        self.outcome = pb.Outcome.Name(message.outcome).removeprefix("OUTCOME_").lower()
+        self.outcome = spell(pb.Outcome, message.outcome)
         self.target = message.parameters.target
         self.trajectory = [Frame(frame) for frame in message.trajectory]
         self.turning_point = round(message.turning_point, 6) if message.HasField("turning_point") else None

@@ -1,6 +1,7 @@
 """What both ends of a gRPC connection share: tensors, errors and limits."""
 
 import math
+from typing import Any
 
 import grpc
 import numpy as np
@@ -48,6 +49,16 @@ def unpack(tensor: pb.Tensor) -> np.ndarray:
             Reason.INVALID_ARGUMENT, f"a tensor's type and shape {shape} don't fit its {len(data)} bytes"
         )
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def spell(enum: Any, value: int) -> str:
+    """An enum's value as the client's arguments and results have it: METHOD_SCIM is "scim"."""
+    return str(enum.Name(value)).split("_", 1)[1].lower()
+
+
+def spellings(enum: Any) -> dict[str, Any]:
+    """An enum's values by their spelling, without the unspecified one."""
+    return {spell(enum, value): value for value in enum.values() if value}
 
 
 def to_status(error: AlterscopeError) -> grpc.Status:

@@ -17,8 +17,8 @@ def describe(planes: np.ndarray, texture: np.ndarray) -> dict[str, np.ndarray]:
     return {"texture": texture, "colour": np.column_stack([hue, *np.log([saturation, brightness, contrast])])}
 
 
-def strangeness(domain: dict[str, np.ndarray], descriptors: dict[str, np.ndarray]) -> np.ndarray:
-    """The larger Mahalanobis distance from the training images, scaled so that 1 is the domain's edge."""
+def ood_score(domain: dict[str, np.ndarray], descriptors: dict[str, np.ndarray]) -> np.ndarray:
+    """The out-of-distribution score: the larger Mahalanobis distance, where 1 is the domain's edge."""
     whitened = (
         np.einsum("nc,cd->nd", values - domain[f"{name}.mean"], domain[f"{name}.whitening"])
         for name, values in descriptors.items()

@@ -8,11 +8,12 @@ import torchvision
 from torch import Tensor, nn
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
-from alterscope_services.bundles.weights import load_weights
 from alterscope_services.classifier.layers import Layers, pool
 from alterscope_services.classifier.scoring import require_gradients
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.heads import Head, choose_head
+from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
+from alterscope_services.core.bundles.weights import load_weights
 
 
 class Normalise(nn.Module):
@@ -42,21 +43,31 @@ class Classifier(nn.Module):
         return logits, pool(described), *features
 
 
-class Plain(nn.Module):
+class Logits(nn.Module):
+    """`Head.logits` for tensors."""
+
+    matrix: Tensor
+    offsets: Tensor
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        for name, values in zip(("matrix", "offsets"), head.affine, strict=True):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs @ self.matrix + self.offsets
+
+
+class Plain(nn.Sequential):
     """Images in 0..1 to one logit for each class."""
 
     def __init__(self, bundle: Bundle) -> None:
-        super().__init__()
-        self.normalise, self.model = Normalise(bundle.classifier.preprocessing), load_model(bundle)
-
-    def forward(self, images: Tensor) -> Tensor:
-        outputs = self.model(self.normalise(images))
-        return torch.cat([-outputs, outputs], 1) / 2 if outputs.shape[1] == 1 else outputs
+        super().__init__(Normalise(bundle.classifier.preprocessing), load_model(bundle), Logits(bundle.head))
 
 
 def create_model(spec: ClassifierSpec, classes: int) -> nn.Module:
     """The architecture with fresh weights. It takes normalised images."""
-    outputs = 1 if spec.one_logit else classes
+    outputs = choose_head(spec, [""] * classes).outputs
     if spec.library == "torchvision":
         return torchvision.models.get_model(spec.arch, num_classes=outputs)
     if not timm.is_model(spec.arch):

@@ -1,20 +1,20 @@
 """One forward pass of a classifier, which gives the prediction, the domain check and feature maps."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import class_logits
-from alterscope_services.classifier.domain import describe, strangeness
-from alterscope_services.engines.engine import Engines
-from alterscope_services.engines.network import Network
-from alterscope_services.imaging.arrays import to_planes
+from alterscope_services.classifier.domain import describe, ood_score
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.engine import Engines
+from alterscope_services.core.engines.network import Blueprint, Network
+from alterscope_services.core.imaging.arrays import to_planes
 
 PIXELS = "pixels"  # the name of the classifier's normalised input
+CLASSIFIER = Blueprint("classifier", f"{__package__}.network:build_classifier", exported=True)
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Pass:
     planes: np.ndarray  # the images [N, 3, H, W]
     outputs: np.ndarray
     texture: np.ndarray  # [N, D], for the domain check
-    features: dict[str, np.ndarray]  # by layer
+    features: dict[str, np.ndarray] = field(default_factory=dict)  # by layer
+    gradients: dict[str, np.ndarray] = field(default_factory=dict)  # of the target's logit, by layer
 
     @property
     def logits(self) -> np.ndarray:
@@ -32,12 +33,17 @@ class Pass:
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"model {self.bundle.name!r} gives logits that aren't numbers"
             )
-        return class_logits(self.outputs)
+        return self.bundle.head.logits(self.outputs)
 
     def scores(self) -> list[Scores]:
         rows = self.logits.tolist()
-        distances = strangeness(_domain(self.bundle), describe(self.planes, self.texture)).tolist()
+        distances = ood_score(_domain(self.bundle), describe(self.planes, self.texture)).tolist()
         return [Scores(logits=row, strangeness=d) for row, d in zip(rows, distances, strict=True)]
+
+
+def classifier_network(bundle: Bundle, taps: tuple[str, ...] = ()) -> Network:
+    spec = bundle.classifier
+    return Network(bundle, CLASSIFIER, taps, stored=spec.file if spec.library == "onnx" else "")
 
 
 def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str | None = None) -> Pass:
@@ -47,9 +53,8 @@ def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: 
     # One network serves plain passes and the usual layers alike; an export has no layers.
     plain = not spec.has_gradients or (layer is None and engines.use_exports)
     taps = () if plain else usual if layer in (None, *usual) else (PIXELS, str(layer))
-    network = Network(bundle, "classifier.network:build_classifier", taps)
     planes = to_planes(images)
-    outputs, texture, *features = engines[network](planes)
+    outputs, texture, *features = engines[classifier_network(bundle, taps)](planes)
     return Pass(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))
 
 

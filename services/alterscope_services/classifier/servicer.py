@@ -4,10 +4,10 @@ import numpy as np
 
 from alterscope.v1.classifier_pb2 import PredictRequest, PredictResponse
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.bundles.bundle import Bundle
 from alterscope_services.classifier.scoring import run_classifier
-from alterscope_services.engines.service import MAX_BATCH, NetworkService
-from alterscope_services.serving.rpc import Context, checked, rpc, within
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.service import MAX_BATCH, NetworkService
+from alterscope_services.core.serving.rpc import Context, checked, rpc, within
 
 
 class ClassifierService(NetworkService):

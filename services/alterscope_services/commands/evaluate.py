@@ -30,11 +30,11 @@ def evaluate(
     ] = 20,
 ) -> None:
     """Measure a bundle's counterfactuals and attribution maps on held-out images."""
-    from alterscope_services.bundles.catalog import open_model
-    from alterscope_services.datasets.dataset import at_most, read_dataset
-    from alterscope_services.evaluation.attributions import evaluate_attributions
-    from alterscope_services.evaluation.counterfactuals import CounterfactualEvaluation
-    from alterscope_services.evaluation.sections import save_evaluation
+    from alterscope_services.core.bundles.catalog import open_model
+    from alterscope_services.offline.datasets.dataset import at_most, read_dataset
+    from alterscope_services.offline.evaluation.attributions import evaluate_attributions
+    from alterscope_services.offline.evaluation.counterfactuals import CounterfactualEvaluation
+    from alterscope_services.offline.evaluation.sections import save_evaluation
 
     model = open_model(bundle)
     dataset = read_dataset(data, model.classes)

@@ -22,9 +22,9 @@ def export(
     plugins: Annotated[bool, typer.Option("--plugins", help="For tensorrt: use our GPU kernels.")] = False,
 ) -> None:
     """Write a bundle's networks, with a dynamic batch, for another engine."""
-    from alterscope_services.bundles.catalog import open_model
-    from alterscope_services.exporting.formats import export_bundle
-    from alterscope_services.settings import read_settings
+    from alterscope_services.core.bundles.catalog import open_model
+    from alterscope_services.core.settings import read_settings
+    from alterscope_services.offline.exporting.formats import export_bundle
 
     if plugins and kind != "tensorrt":
         raise AlterscopeError(Reason.INVALID_ARGUMENT, "--plugins goes with --format tensorrt")

@@ -16,14 +16,14 @@ def gateway(
     ] = False,
 ) -> None:
     """Receive images from a PACS, and send the results back into their studies."""
-    from alterscope_services.configuration import read_configuration
-    from alterscope_services.gateway.config import Config
-    from alterscope_services.gateway.spool import Spool
+    from alterscope_services.core.configuration import read_configuration
+    from alterscope_services.frontends.gateway.config import Config
+    from alterscope_services.frontends.gateway.spool import Spool
 
     checked = read_configuration(config, Config)
     if not (status or retry):
-        from alterscope_services.gateway.daemon import run_gateway
-        from alterscope_services.serving.process import run_as_daemon
+        from alterscope_services.core.serving.process import run_as_daemon
+        from alterscope_services.frontends.gateway.daemon import run_gateway
 
         return run_gateway(checked, run_as_daemon(), print_line)
     spool = Spool(checked.spool)

@@ -52,9 +52,9 @@ def classifier(
     force: Force = False,
 ) -> None:
     """Import a timm, torchvision or ONNX classifier."""
-    from alterscope_services.bundles.catalog import open_model
-    from alterscope_services.bundles.manifest import ClassifierSpec, Preprocessing
-    from alterscope_services.importing.classifier import Import, import_classifier
+    from alterscope_services.core.bundles.catalog import open_model
+    from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
+    from alterscope_services.offline.importing.classifier import Import, import_classifier
 
     if mapping and not generator:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, "--map goes with --generator")
@@ -97,7 +97,7 @@ def generator(
     force: Force = False,
 ) -> None:
     """Import a StyleGAN2 generator, to sample from. No code in the file is run."""
-    from alterscope_services.importing.generator import import_generator
+    from alterscope_services.offline.importing.generator import import_generator
 
     announce(
         import_generator(checkpoint, class_names(classes) if classes else None, origin(about), output, force)

@@ -11,8 +11,8 @@ from alterscope.cli.output import print_line
 from alterscope.errors import AlterscopeError, Reason
 
 if TYPE_CHECKING:
-    from alterscope_services.bundles.bundle import Bundle
-    from alterscope_services.packaging.card import Origin
+    from alterscope_services.core.bundles.bundle import Bundle
+    from alterscope_services.offline.packaging.card import Origin
 
 Data = Annotated[
     Path,
@@ -51,8 +51,8 @@ def class_names(text: str) -> list[str]:
 
 
 def origin(about: Path | None) -> "Origin":
-    from alterscope_services.packaging.card import Origin
-    from alterscope_services.text import read_text
+    from alterscope.text import read_text
+    from alterscope_services.offline.packaging.card import Origin
 
     command = shlex.join(["alterscope", *(word for word in sys.argv[1:] if word != "--force")])
     return Origin(command, read_text(about) if about else "")

@@ -31,8 +31,8 @@ def scan(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier scan.")] = False,
 ) -> None:
     """Classify a slide's tissue tile by tile, and explain the most suspicious tiles."""
-    from alterscope_services.scanning.grid import READERS
-    from alterscope_services.scanning.scan import Scan, scan_slide
+    from alterscope_services.frontends.scanning.grid import READERS
+    from alterscope_services.frontends.scanning.scan import Scan, scan_slide
 
     if (output / "report.html").exists() and not force:
         raise AlterscopeError(

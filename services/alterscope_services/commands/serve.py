@@ -32,12 +32,12 @@ def serve(
     """Serve until stopped."""
     from prometheus_client import REGISTRY
 
-    from alterscope_services.bundles.catalog import Catalog
-    from alterscope_services.serving.metrics import GpuMemory
-    from alterscope_services.serving.probes import Probes, address
-    from alterscope_services.serving.process import run_as_daemon, wait_until
-    from alterscope_services.serving.server import Server
-    from alterscope_services.settings import PORTS, read_settings
+    from alterscope_services.app.server import Server
+    from alterscope_services.core.bundles.catalog import Catalog
+    from alterscope_services.core.serving.metrics import GpuMemory
+    from alterscope_services.core.serving.probes import Probes, address
+    from alterscope_services.core.serving.process import run_as_daemon, wait_until
+    from alterscope_services.core.settings import PORTS, read_settings
 
     def beside(given: int | None, offset: int) -> int:
         return given if given is not None else port + offset if port and port + offset < 2**16 else 0

@@ -28,10 +28,10 @@ def create(
     server: Server = None,
 ) -> None:
     """Build a study's pictures and links."""
-    from alterscope_services.configuration import read_configuration
-    from alterscope_services.study.design import DEFAULT, STAGES, Design
-    from alterscope_services.study.items import Builder
-    from alterscope_services.study.store import check_vacant, create_study
+    from alterscope_services.core.configuration import read_configuration
+    from alterscope_services.frontends.study.design import DEFAULT, STAGES, Design
+    from alterscope_services.frontends.study.items import Builder
+    from alterscope_services.frontends.study.store import check_vacant, create_study
 
     check_vacant(output)
     design, pages = read_configuration(config or DEFAULT, Design), []
@@ -56,10 +56,10 @@ def create(
 @app.command()
 def serve(folder: Folder, port: Port = 8051, host: Host = "127.0.0.1") -> None:
     """Print each reader's private link, and serve the study."""
-    from alterscope_services.serving.web import WebServer
-    from alterscope_services.settings import read_settings
-    from alterscope_services.study.app import create_site
-    from alterscope_services.study.store import Study
+    from alterscope_services.core.settings import read_settings
+    from alterscope_services.frontends.study.app import create_site
+    from alterscope_services.frontends.study.store import Study
+    from alterscope_services.frontends.web import WebServer
 
     study, web = Study(folder), WebServer(host, port, read_settings(), login=False)
 
@@ -80,7 +80,7 @@ def report(
     ] = None,
 ) -> None:
     """Write the figures and the answers so far, as HTML and CSV."""
-    from alterscope_services.study.report import write_report
-    from alterscope_services.study.store import Study
+    from alterscope_services.frontends.study.report import write_report
+    from alterscope_services.frontends.study.store import Study
 
     print_line(f"Wrote {write_report(Study(folder), output or folder)}, figures.csv and answers.csv")

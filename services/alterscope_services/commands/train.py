@@ -72,9 +72,9 @@ def classifier(
     force: Force = False,
 ) -> None:
     """Fine-tune a classifier."""
-    from alterscope_services.bundles.catalog import open_model
-    from alterscope_services.training.classifier import ClassifierRecipe
-    from alterscope_services.training.jobs import Extras, Job, train_classifier
+    from alterscope_services.core.bundles.catalog import open_model
+    from alterscope_services.offline.training.classifier import ClassifierRecipe
+    from alterscope_services.offline.training.jobs import Extras, Job, train_classifier
 
     recipe = ClassifierRecipe(
         arch, pretrained, size, window or size, augmentation, batch, learning_rate, seed
@@ -122,9 +122,9 @@ def generator(
     force: Force = False,
 ) -> None:
     """Train a generator and an encoder against a frozen classifier, and bundle the three."""
-    from alterscope_services.bundles.catalog import open_model
-    from alterscope_services.training.generator import GeneratorRecipe
-    from alterscope_services.training.jobs import Job, train_generator
+    from alterscope_services.core.bundles.catalog import open_model
+    from alterscope_services.offline.training.generator import GeneratorRecipe
+    from alterscope_services.offline.training.jobs import Job, train_generator
 
     if classifier is None and not output.exists():
         raise AlterscopeError(

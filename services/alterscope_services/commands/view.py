@@ -21,9 +21,9 @@ def view(
     server: Server = None,
 ) -> None:
     """Explore explanations in a browser."""
-    from alterscope_services.serving.web import WebServer
-    from alterscope_services.settings import read_settings
-    from alterscope_services.viewer.app import create_viewer
+    from alterscope_services.core.settings import read_settings
+    from alterscope_services.frontends.viewer.app import create_viewer
+    from alterscope_services.frontends.web import WebServer
 
     if server and model:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, "with --server, give the bundles to that server")

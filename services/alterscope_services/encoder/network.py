@@ -9,9 +9,9 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import EncoderSpec, GeneratorSpec
-from alterscope_services.bundles.weights import load_weights
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec
+from alterscope_services.core.bundles.weights import load_weights
 
 _DEEP_STRIDE = 8  # from here on a stage is cheap enough for a second convolution
 

@@ -5,13 +5,13 @@ import numpy as np
 from alterscope.v1.common_pb2 import Layout
 from alterscope.v1.encoder_pb2 import EncodeRequest, EncodeResponse
 from alterscope.wire import pack
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.network import Network
-from alterscope_services.engines.service import NetworkService
-from alterscope_services.imaging.arrays import to_planes
-from alterscope_services.serving.rpc import Context, checked, rpc
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.network import Blueprint, Network
+from alterscope_services.core.engines.service import NetworkService
+from alterscope_services.core.imaging.arrays import to_planes
+from alterscope_services.core.serving.rpc import Context, checked, rpc
 
-ENCODER = "encoder.network:build_encoder"
+ENCODER = Blueprint("encoder", f"{__package__}.network:build_encoder", exported=True)
 
 
 class EncoderService(NetworkService):

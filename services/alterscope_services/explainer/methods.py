@@ -5,10 +5,12 @@ All of them explain the target's logit: a confident softmax has no gradient left
 
 import numpy as np
 
+from alterscope.v1 import common_pb2
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.imaging.arrays import resize_map
+from alterscope_services.core.steps import Steps
+from alterscope_services.explainer.declaration import Method, Methods
 from alterscope_services.explainer.probe import Probe, as_grid
-from alterscope_services.imaging.arrays import resize_map
-from alterscope_services.serving.rpc import Steps
 
 SMOOTHGRAD_NOISE = 0.15  # of the input's range
 LIME_KERNEL_WIDTH = 0.25
@@ -33,12 +35,9 @@ def cam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarra
 
 
 def gradients(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
-    """Saliency (Simonyan et al., 2014): the largest absolute gradient of each pixel's three colours.
-
-    Its probe comes from `run_with_gradient`, so the features are that gradient already.
-    """
+    """Saliency (Simonyan et al., 2014): the largest absolute gradient of each pixel's three colours."""
     yield from ()
-    return np.abs(probe.features).max(0)
+    return np.abs(probe.own_gradient()).max(0)
 
 
 def smoothgrad(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
@@ -115,3 +114,13 @@ def _balanced_masks(samples: int, segments: int, rng: np.random.Generator) -> np
     ]
     rows = np.concatenate(blocks) > 0
     return np.stack([rows, ~rows], 1).reshape(-1, segments)[:samples]
+
+
+METHODS: Methods = {
+    common_pb2.METHOD_CAM: Method(cam, "CAM", layer="last"),
+    common_pb2.METHOD_GRADCAM: Method(gradcam, "Grad-CAM", layer="last", any_layer=True),
+    common_pb2.METHOD_GRADIENTS: Method(gradients, "Gradients", one_pass=True, fine=True),
+    common_pb2.METHOD_SMOOTHGRAD: Method(smoothgrad, "SmoothGrad", samples=25, fine=True),
+    common_pb2.METHOD_SHAP: Method(shap, "SHAP", any_layer=True, samples=200, signed=True, fine=True),
+    common_pb2.METHOD_LIME: Method(lime, "LIME", samples=512, needs_gradients=False, signed=True),
+}

@@ -1,7 +1,6 @@
 """The explainer's RPC."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,33 +8,17 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import common_pb2
 from alterscope.v1.explainer_pb2 import AttributeRequest, AttributeResponse, Attribution
 from alterscope.wire import pack
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import admit, is_outside
-from alterscope_services.classifier.scoring import PIXELS, require_gradients, run_classifier
-from alterscope_services.engines.service import NetworkService
-from alterscope_services.explainer import methods
+from alterscope_services.classifier.admission import admit, is_outside
+from alterscope_services.classifier.scoring import require_gradients, run_classifier
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.service import NetworkService
+from alterscope_services.core.serving.rpc import Context, checked, rpc, stream, within
+from alterscope_services.core.steps import Steps, finish
+from alterscope_services.explainer.declaration import Method
+from alterscope_services.explainer.methods import METHODS
 from alterscope_services.explainer.probe import Probe, run_with_gradient
-from alterscope_services.serving.rpc import Context, Steps, checked, finish, rpc, stream, within
 
 MAX_SAMPLES = 10_000
-
-
-@dataclass(frozen=True)
-class Method:
-    compute: Callable[[Probe, int, np.random.Generator], Steps[np.ndarray]]
-    layer: str
-    any_layer: bool = False
-    samples: int | None = None
-
-
-METHODS = {
-    common_pb2.METHOD_CAM: Method(methods.cam, "last"),
-    common_pb2.METHOD_GRADCAM: Method(methods.gradcam, "last", any_layer=True),
-    common_pb2.METHOD_GRADIENTS: Method(methods.gradients, PIXELS),
-    common_pb2.METHOD_SMOOTHGRAD: Method(methods.smoothgrad, PIXELS, samples=25),
-    common_pb2.METHOD_SHAP: Method(methods.shap, PIXELS, any_layer=True, samples=200),
-    common_pb2.METHOD_LIME: Method(methods.lime, PIXELS, samples=512),
-}
 
 
 class ExplainerService(NetworkService):
@@ -60,7 +43,7 @@ class ExplainerService(NetworkService):
         bundle = self.open(request.model)
         image = checked(request.image, "image", np.uint8, bundle.size, bundle.size, 3)
         method, samples = _checked_method(request)
-        if method.compute is not methods.lime:
+        if method.needs_gradients:
             require_gradients(bundle)
         within("target", request.target, 0, len(bundle.classes) - 1)
         within("seed", request.seed, 0)
@@ -68,17 +51,16 @@ class ExplainerService(NetworkService):
         layer = aliases.get(name := request.layer or method.layer, name)
 
         asked = request.target if request.HasField("target") else None
-        if method.compute is methods.gradients:
+        if method.one_pass:
             forward = run_with_gradient(self.engines, bundle, image, asked)
         else:
             forward = run_classifier(self.engines, bundle, image[None], layer)
         (scores,) = forward.scores()
         if is_outside(scores) and not request.allow_out_of_domain:
-            admit(
-                bundle, scores, allow_outside=False
-            )  # before the long work; the orchestrator admits the rest
-        target = int(forward.logits.argmax()) if asked is None else asked
-        probe = Probe(self.engines, bundle, image, target, layer, forward.features)
+            # Before the long work; the orchestrator admits the rest.
+            admit(bundle, scores, allow_outside=False)
+        target = int(bundle.head.decide(forward.logits[0])) if asked is None else asked
+        probe = Probe(self.engines, bundle, image, target, layer, forward)
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))
         return Attribution(values=pack(values), scores=scores, target=target, samples=samples, layer=layer)
 
@@ -90,7 +72,7 @@ def _checked_method(request: AttributeRequest) -> tuple[Method, int | None]:
         )
     method = METHODS[request.method]
     if request.layer and not method.any_layer:
-        raise AlterscopeError(Reason.INVALID_ARGUMENT, "only gradcam, shap and scim take a layer")
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{method.title} takes no layer")
     if method.samples is None or not request.HasField("samples"):
         return method, method.samples
     within("samples", request.samples, 2, MAX_SAMPLES)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.engine import Engines
-from alterscope_services.engines.network import Network
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.engine import Engines
+from alterscope_services.core.engines.network import Network
+from alterscope_services.generator.blueprints import PRIOR
 
 PRIOR_STEPS = 16  # of Euler's method, all the way from noise to a layout
 PALETTE_LIMIT = 1.5  # in deviations; a Gaussian's tails hold stains that no lab makes
@@ -41,9 +42,9 @@ class Sampler:
         means, spreads = _palettes(self.bundle)
         draw = self.rng.standard_normal(6).clip(-PALETTE_LIMIT, PALETTE_LIMIT)
         colours = means[self.label] + spreads[self.label] @ draw
-        return np.stack([colours[:3], np.exp(colours[3:])]), self.vary(maps, freedom=1)
+        return np.stack([colours[:3], np.exp(colours[3:])]), self.vary(maps, noise_level=1)
 
-    def vary(self, maps: list[np.ndarray], freedom: float) -> list[np.ndarray]:
+    def vary(self, maps: list[np.ndarray], noise_level: float) -> list[np.ndarray]:
         """Replace the fine maps with noise, and move the coarse ones towards the label's layouts.
 
         They are mixed with noise and then denoised under the label, as in SDEdit (Meng et al., 2022).
@@ -51,16 +52,16 @@ class Sampler:
         spec = self.bundle.encoder
         coarse, fine = maps[: spec.coarse_maps], maps[spec.coarse_maps :]
         fine = [self.rng.standard_normal(m.shape, np.float32) * spec.detail_noise for m in fine]
-        if not freedom:
+        if not noise_level:
             return [*coarse, *fine]
 
         folded = [_fold(m, len(m) // len(coarse[0])) for m in coarse]
         grid = np.concatenate(folded)[None]
-        grid = (1 - freedom) * grid + freedom * self.rng.standard_normal(grid.shape, np.float32)
-        velocity = self.engines[Network(self.bundle, "generator.prior:build_prior")]
-        steps, label = math.ceil(freedom * PRIOR_STEPS), one_hot(self.bundle, self.label)
-        for time in np.linspace(1 - freedom, 1, steps, endpoint=False, dtype=np.float32):
-            grid = grid + velocity(grid, time.reshape(1, 1), label)[0] * (freedom / steps)
+        grid = (1 - noise_level) * grid + noise_level * self.rng.standard_normal(grid.shape, np.float32)
+        velocity = self.engines[Network(self.bundle, PRIOR)]
+        steps, label = math.ceil(noise_level * PRIOR_STEPS), one_hot(self.bundle, self.label)
+        for time in np.linspace(1 - noise_level, 1, steps, endpoint=False, dtype=np.float32):
+            grid = grid + velocity(grid, time.reshape(1, 1), label)[0] * (noise_level / steps)
         return [*map(_unfold, np.split(grid[0], np.cumsum([len(part) for part in folded])[:-1])), *fine]
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.manifest import EncoderSpec, GeneratorSpec, PriorSpec
-from alterscope_services.bundles.weights import load_weights
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec, PriorSpec
+from alterscope_services.core.bundles.weights import load_weights
 
 
 class _Block(nn.Module):

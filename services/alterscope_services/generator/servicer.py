@@ -5,21 +5,21 @@ import numpy as np
 from alterscope.v1 import generator_pb2 as pb
 from alterscope.v1.common_pb2 import Layout
 from alterscope.wire import pack
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.engines.network import Network, exported_networks
-from alterscope_services.engines.service import MAX_BATCH, NetworkService
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.network import Network
+from alterscope_services.core.engines.service import MAX_BATCH, NetworkService
+from alterscope_services.core.imaging.arrays import from_planes
+from alterscope_services.core.serving.rpc import Context, checked, rpc, within
+from alterscope_services.generator.blueprints import MAPPING, SYNTHESIS, generator_networks
 from alterscope_services.generator.layouts import Sampler, one_hot
-from alterscope_services.imaging.arrays import from_planes
-from alterscope_services.serving.rpc import Context, checked, rpc, within
 
 MAX_LATENTS = 4096
 
 
 class GeneratorService(NetworkService):
     def warm(self, bundle: Bundle) -> None:
-        for network in exported_networks(bundle):
-            if network.builder.startswith("generator"):
-                self.engines[network]
+        for network in generator_networks(bundle):
+            self.engines[network]
 
     @rpc
     def MapLatents(self, request: pb.MapLatentsRequest, context: Context = None) -> pb.MapLatentsResponse:
@@ -27,7 +27,7 @@ class GeneratorService(NetworkService):
         z = checked(request.z, "z", np.float32, None, bundle.generator.z_dim)
         within("the number of latents", len(z), 1, MAX_LATENTS)
         labels = one_hot(bundle, _label(bundle, request.label), len(z))
-        (w,) = self.engines[Network(bundle, "generator.network:build_mapping")](z, labels)
+        (w,) = self.engines[Network(bundle, MAPPING)](z, labels)
         return pb.MapLatentsResponse(w=pack(w))
 
     @rpc
@@ -54,7 +54,7 @@ class GeneratorService(NetworkService):
         shape = (bundle.generator.style_layers, bundle.generator.w_dim)
         styles = checked(request.styles, "styles", np.float32, None, *shape[len(request.styles.shape) < 3 :])
         within("the number of styles", len(styles), 1, MAX_BATCH)
-        synthesis = self.engines[Network(bundle, "generator.network:build_synthesis")]
+        synthesis = self.engines[Network(bundle, SYNTHESIS)]
         styles = np.broadcast_to(styles.reshape(len(styles), -1, shape[1]), (len(styles), *shape)).copy()
         layout = [part[None].repeat(len(styles), 0) for part in (palette, *(m[None] for m in maps))]
         return pb.RenderResponse(images=pack(from_planes(synthesis(styles, *layout)[0])))

@@ -9,11 +9,12 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.imaging.jpeg import preview
+from alterscope_services.core.imaging.jpeg import preview
+from alterscope_services.core.reports.pages import report
+from alterscope_services.core.serving.rpc import within
+from alterscope_services.core.steps import Steps
 from alterscope_services.orchestrator.backends import Model
-from alterscope_services.orchestrator.messages import predict, with_defaults
-from alterscope_services.orchestrator.reports import report
-from alterscope_services.serving.rpc import Steps, within
+from alterscope_services.orchestrator.messages import with_defaults
 
 PEAKS = 3  # of each class
 BANDWIDTH = 0.06  # of the density estimate, as a share of the map's extent
@@ -34,7 +35,7 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
         label = index % max(1, len(bundle.classes))
         w.append(model.map_latents(latent[None], label))
         images = model.render(shared or model.sample_layout(label, int(rng.integers(2**62))), w[-1])
-        prediction = predict(bundle, model.logits(images)[0])
+        prediction = bundle.head.predict(model.logits(images)[0])
         points.append(
             pb.AtlasPoint(label=bundle.classes[label], prediction=prediction, preview=preview(images[0]))
         )

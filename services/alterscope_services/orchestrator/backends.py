@@ -20,10 +20,11 @@ from alterscope.v1.explainer_pb2_grpc import ExplainerServiceStub
 from alterscope.v1.generator_pb2 import MapLatentsRequest, RenderRequest, SampleLayoutRequest
 from alterscope.v1.generator_pb2_grpc import GeneratorServiceStub
 from alterscope.wire import REQUEST_ID, pack, unpack
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.serving.call import current_call
-from alterscope_services.serving.rpc import Steps
-from alterscope_services.settings import Settings
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.engines.service import MAX_BATCH
+from alterscope_services.core.serving.call import current_call
+from alterscope_services.core.settings import Settings
+from alterscope_services.core.steps import Steps
 
 if TYPE_CHECKING:
     from alterscope_services.classifier.servicer import ClassifierService
@@ -76,7 +77,13 @@ class Model:
         return self.backends.classifier.Predict(request).scores
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        return np.array([list(scores.logits) for scores in self.score(images, skip_domain_check=True)])
+        batches = (images[start : start + MAX_BATCH] for start in range(0, len(images), MAX_BATCH))
+        scores = (scores for batch in batches for scores in self.score(batch, skip_domain_check=True))
+        return np.array([list(item.logits) for item in scores])
+
+    def decide(self, images: np.ndarray) -> np.ndarray:
+        """The index of each image's leading class."""
+        return self.bundle.head.decide(self.logits(images))
 
     def encode(self, image: np.ndarray) -> tuple[np.ndarray, Layout]:
         response = self.backends.encoder.Encode(EncodeRequest(model=self.bundle.version, image=pack(image)))
@@ -86,9 +93,11 @@ class Model:
         request = MapLatentsRequest(model=self.bundle.version, z=pack(z), label=label)
         return unpack(self.backends.generator.MapLatents(request).w)
 
-    def sample_layout(self, label: int, seed: int, start: Layout | None = None, freedom: float = 0) -> Layout:
+    def sample_layout(
+        self, label: int, seed: int, start: Layout | None = None, noise_level: float = 0
+    ) -> Layout:
         request = SampleLayoutRequest(
-            model=self.bundle.version, label=label, seed=seed, start=start, freedom=freedom
+            model=self.bundle.version, label=label, seed=seed, start=start, freedom=noise_level
         )
         return self.backends.generator.SampleLayout(request).layout
 

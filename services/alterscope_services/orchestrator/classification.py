@@ -4,19 +4,18 @@ import numpy as np
 from PIL import Image
 
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.classifier.decision import count_image, is_outside
-from alterscope_services.imaging.jpeg import preview
+from alterscope_services.classifier.admission import count_image, is_outside
+from alterscope_services.core.imaging.jpeg import preview
+from alterscope_services.core.reports.pages import report, verdict
+from alterscope_services.core.serving.rpc import checked
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
-from alterscope_services.orchestrator.messages import predict
-from alterscope_services.orchestrator.reports import report, verdict
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.rpc import checked
 
 
 def classify(subject: Subject, brief: bool) -> pb.ClassifyResponse:
     logits, provenance = subject.classify()
-    prediction = predict(subject.model.bundle, logits)
+    prediction = subject.model.bundle.head.predict(logits)
     summary = f"The model says {verdict(prediction)}."
     if brief:
         page = report("brief", summary, provenance)
@@ -35,6 +34,8 @@ def classify_tiles(model: Model, request: pb.ClassifyTilesRequest) -> pb.Classif
     for scores in model.score(checked(request.tiles, "tiles", np.uint8, None, bundle.size, bundle.size, 3)):
         count_image(bundle, scores)
         outside = is_outside(scores)
-        prediction = None if outside and not request.allow_out_of_domain else predict(bundle, scores.logits)
+        prediction = (
+            None if outside and not request.allow_out_of_domain else bundle.head.predict(scores.logits)
+        )
         response.results.add(prediction=prediction, out_of_domain=outside)
     return response

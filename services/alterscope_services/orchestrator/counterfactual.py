@@ -10,21 +10,21 @@ from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
 from alterscope.wire import pack
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.classifier.decision import softmax
-from alterscope_services.imaging.pictures import colourise
-from alterscope_services.imaging.png import is_synthetic, png
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.imaging.pictures import colourise
+from alterscope_services.core.imaging.png import is_synthetic, png
+from alterscope_services.core.reports.pages import report, verdict
+from alterscope_services.core.serving.metrics import COUNTERFACTUALS
+from alterscope_services.core.serving.rpc import within
+from alterscope_services.core.steps import Steps
+from alterscope_services.counterfactuals.compositor import as_drawing, distance
+from alterscope_services.counterfactuals.editor import Attempt, Edit, Editor
+from alterscope_services.counterfactuals.minimal import minimal
+from alterscope_services.counterfactuals.strategies import eigenfind, sample
+from alterscope_services.counterfactuals.trajectory import Trajectory, trace
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
-from alterscope_services.orchestrator.messages import predict, with_defaults
-from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.search.compositor import as_drawing, distance
-from alterscope_services.orchestrator.search.editor import Attempt, Edit, Editor
-from alterscope_services.orchestrator.search.minimal import minimal
-from alterscope_services.orchestrator.search.strategies import eigenfind, sample
-from alterscope_services.orchestrator.search.trajectory import Trajectory, trace
+from alterscope_services.orchestrator.messages import with_defaults
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.metrics import COUNTERFACTUALS
-from alterscope_services.serving.rpc import Steps, within
 
 # Each strategy's search, and its default number of samples.
 STRATEGIES = {
@@ -58,7 +58,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
 
     def frame(attempt: Attempt, position: float | None = None) -> pb.Frame:
         image = png(attempt.image, synthetic=position != 0)
-        return pb.Frame(image=image, prediction=predict(bundle, attempt.logits), position=position)
+        return pb.Frame(image=image, prediction=bundle.head.predict(attempt.logits), position=position)
 
     frames = [frame(attempt, position) for position, attempt in trajectory.frames.items()]
     change = np.abs(as_drawing(best.image) - editor.compositor.original).mean(0) / 255
@@ -73,7 +73,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         parameters=parameters,
         provenance=provenance,
     )
-    result.report.CopyFrom(_report(result, change, trajectory, target, is_synthetic(subject.file)))
+    result.report.CopyFrom(_report(bundle, result, change, trajectory, target, is_synthetic(subject.file)))
     COUNTERFACTUALS.labels(bundle.name, pb.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()).inc()
     if subject.asked.dicom:
         drawn = "counterfactual" if outcome == pb.OUTCOME_FOUND else "closest try"
@@ -116,7 +116,7 @@ def _distinct(original: np.ndarray, best: Attempt, others: list[Attempt], count:
     for other in others:
         if (
             len(chosen) <= count
-            and other.lead > 0
+            and other.margin > 0
             and all(distance(other.image, c.image) > least for c in chosen)
         ):
             chosen.append(other)
@@ -124,7 +124,12 @@ def _distinct(original: np.ndarray, best: Attempt, others: list[Attempt], count:
 
 
 def _report(
-    result: pb.Counterfactual, change: np.ndarray, trajectory: Trajectory, target: int, drawn: bool
+    bundle: Bundle,
+    result: pb.Counterfactual,
+    change: np.ndarray,
+    trajectory: Trajectory,
+    target: int,
+    drawn: bool,
 ) -> pb.Report:
     before, after = verdict(result.original_prediction), verdict(result.trajectory[-1].prediction)
     summaries = {
@@ -141,6 +146,9 @@ def _report(
         result=result,
         drawn=drawn,
         found=result.outcome == pb.OUTCOME_FOUND,
-        curve=[(position, softmax(tried[position].logits)[target]) for position in sorted(tried)],
+        curve=[
+            (position, bundle.head.probabilities(tried[position].logits)[target])
+            for position in sorted(tried)
+        ],
         parameters=spell_parameters(result.parameters),
     )

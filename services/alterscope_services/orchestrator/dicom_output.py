@@ -10,10 +10,10 @@ from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.cores import side_by_side
-from alterscope_services.imaging.pictures import stencil
+from alterscope_services.core.cores import side_by_side
+from alterscope_services.core.imaging.pictures import stencil
+from alterscope_services.core.serving.metrics import STAGE
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.metrics import STAGE
 
 SIDES = {"R": "right", "L": "left", "": "not stated"}
 
@@ -28,12 +28,12 @@ class Findings:
 
 
 def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
-    from alterscope_services.dicom.captures import capture
-    from alterscope_services.dicom.objects import Analysis
-    from alterscope_services.dicom.report import report as structured_report
-    from alterscope_services.dicom.segmentation import segmentation
-    from alterscope_services.dicom.source import Source
-    from alterscope_services.imaging.dicom import read_dataset
+    from alterscope_services.core.dicom.captures import capture
+    from alterscope_services.core.dicom.objects import Analysis
+    from alterscope_services.core.dicom.report import report as structured_report
+    from alterscope_services.core.dicom.segmentation import segmentation
+    from alterscope_services.core.dicom.source import Source
+    from alterscope_services.core.imaging.dicom import read_dataset
 
     with STAGE.labels("dicom").time():
         bundle, region = subject.model.bundle, subject.view.region

@@ -5,16 +5,17 @@ import numpy as np
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.cores import ahead
-from alterscope_services.imaging.jpeg import preview
-from alterscope_services.imaging.pictures import sheet
-from alterscope_services.imaging.png import png
+from alterscope_services.core.cores import ahead
+from alterscope_services.core.imaging.jpeg import preview
+from alterscope_services.core.imaging.pictures import sheet
+from alterscope_services.core.imaging.png import png
+from alterscope_services.core.reports.pages import report, verdict
+from alterscope_services.core.serving.rpc import within
+from alterscope_services.core.steps import Steps
+from alterscope_services.counterfactuals.editor import Editor
 from alterscope_services.orchestrator.backends import Model
-from alterscope_services.orchestrator.messages import predict, with_defaults
-from alterscope_services.orchestrator.reports import report, verdict
-from alterscope_services.orchestrator.search.editor import Editor
+from alterscope_services.orchestrator.messages import with_defaults
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.rpc import Steps, within
 
 MEAN_STYLE_SAMPLES = 1024
 GRID = 4  # rows and columns of mixed images
@@ -22,10 +23,10 @@ GRID = 4  # rows and columns of mixed images
 
 def reconstruct(subject: Subject) -> pb.ReconstructResponse:
     logits, provenance = subject.classify()
-    label = int(logits.argmax())
+    label = int(subject.model.bundle.head.decide(logits))
     result = pb.ReconstructResponse(
         original=png(subject.view.pixels),
-        original_prediction=predict(subject.model.bundle, logits),
+        original_prediction=subject.model.bundle.head.predict(logits),
         reconstruction=_frame(
             subject.model, Editor(subject.model, subject.view.pixels, label, label).reconstruction
         ),
@@ -100,6 +101,6 @@ def fresh_style(model: Model, label: int, seed: int, truncation: float = 1) -> n
 
 def _frame(model: Model, image: np.ndarray) -> pb.Frame:
     prediction = (
-        predict(model.bundle, model.logits(image[None])[0]) if model.bundle.manifest.classifier else None
+        model.bundle.head.predict(model.logits(image[None])[0]) if model.bundle.manifest.classifier else None
     )
     return pb.Frame(image=png(image, synthetic=True), prediction=prediction)

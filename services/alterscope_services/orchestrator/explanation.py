@@ -12,38 +12,24 @@ from alterscope.v1 import common_pb2 as common
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
 from alterscope.wire import pack, unpack
-from alterscope_services.cores import side_by_side
-from alterscope_services.imaging import pictures
-from alterscope_services.imaging.jpeg import preview
-from alterscope_services.imaging.png import png
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.cores import side_by_side
+from alterscope_services.core.imaging import pictures
+from alterscope_services.core.imaging.jpeg import preview
+from alterscope_services.core.imaging.png import png, stored_png
+from alterscope_services.core.reports.pages import report, verdict
+from alterscope_services.core.serving.rpc import within
+from alterscope_services.core.steps import Steps
+from alterscope_services.explainer.methods import METHODS
 from alterscope_services.orchestrator import scim
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
-from alterscope_services.orchestrator.messages import predict, with_defaults
-from alterscope_services.orchestrator.reports import report, verdict
+from alterscope_services.orchestrator.messages import with_defaults
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.rpc import Steps, within
 
-THRESHOLD = 0.5
-
-
-@dataclass(frozen=True)
-class Look:
-    """How a method's map is shown."""
-
-    title: str
-    signed: bool = False
-    fine: bool = False  # it has detail down to single pixels
-
-
-LOOKS = {
-    common.METHOD_CAM: Look("CAM"),
-    common.METHOD_GRADCAM: Look("Grad-CAM"),
-    common.METHOD_GRADIENTS: Look("Gradients", fine=True),
-    common.METHOD_SMOOTHGRAD: Look("SmoothGrad", fine=True),
-    common.METHOD_SHAP: Look("SHAP", signed=True, fine=True),
-    common.METHOD_LIME: Look("LIME", signed=True),
-    common.METHOD_SCIM: Look("SCIM"),
-}
+THRESHOLD = 0.5  # the share of a map's maximum that is in its mask
+SCIM = pb.MethodInfo(
+    method=common.METHOD_SCIM, title="SCIM", legend="the outline is the model's evidence, not a lesion"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +39,19 @@ class Finding:
     mask: np.ndarray
     drawn: Image.Image  # on the canvas's region
     panels: dict[str, Image.Image]  # by caption
+
+
+def list_methods(bundle: Bundle) -> list[pb.MethodInfo]:
+    """Those that work on the bundle, with the default first."""
+    if not bundle.manifest.classifier:
+        return []
+    has_gradients = bundle.classifier.has_gradients
+    single = [
+        pb.MethodInfo(method=value, title=method.title, legend=method.legend)
+        for value, method in METHODS.items()
+        if has_gradients or not method.needs_gradients
+    ]
+    return [SCIM, *single] if has_gradients else single
 
 
 def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Explanation]:
@@ -65,13 +64,14 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
     parameters.ClearField("samples")
     if attribution.HasField("samples"):
         parameters.samples = attribution.samples
-    prediction, provenance = predict(bundle, attribution.scores.logits), subject.admit(attribution.scores)
-    title, is_scim = LOOKS[parameters.method].title, parameters.method == common.METHOD_SCIM
+    prediction, provenance = bundle.head.predict(attribution.scores.logits), subject.admit(attribution.scores)
+    is_scim = parameters.method == common.METHOD_SCIM
+    title = SCIM.title if is_scim else METHODS[parameters.method].title
     whole, *encoded, overlay_file = side_by_side(
         [
             lambda: preview(overlay) if overlay.size != finding.drawn.size else None,
             *(partial(png, i) if is_scim else partial(preview, i, 448) for i in finding.panels.values()),
-            partial(subject.canvas.encode, subject.view.region, overlay),
+            partial(stored_png, overlay),
         ]
     )
     panels = dict(zip(finding.panels, encoded, strict=True))
@@ -144,14 +144,14 @@ def _attribute(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[
 
 def _single(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[Finding]:
     attribution = yield from _attribute(subject, parameters)
-    look, values = LOOKS[parameters.method], unpack(attribution.values)
-    mask = scim.strong(scim.smooth(values) if look.fine else values, parameters.threshold)
+    method = METHODS[parameters.method]
+    values = unpack(attribution.values)
+    mask = scim.strong(scim.smooth(values) if method.fine else values, parameters.threshold)
     seen = Image.fromarray(subject.view.pixels)
-    drawn = pictures.heat(subject.canvas.crop(subject.view.region), values, look.signed)
-    legend = "red for, blue against" if look.signed else "brighter is more"
+    drawn = pictures.heat(subject.canvas.crop(subject.view.region), values, method.signed)
     panels = {
         "Input": seen,
-        f"{look.title}: {legend}": drawn,
+        f"{method.title}: {method.legend}": drawn,
         "Strongest evidence": pictures.spotlight(seen, mask),
     }
     return Finding(attribution, values, mask, drawn, panels)

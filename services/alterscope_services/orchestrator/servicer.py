@@ -8,19 +8,19 @@ import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import ModelVersion
-from alterscope_services.bundles.bundle import Bundle
-from alterscope_services.bundles.catalog import Catalog
-from alterscope_services.imaging.pictures import colourise
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.imaging.pictures import colourise
+from alterscope_services.core.serving.call import current_call
+from alterscope_services.core.serving.memory import MemoryBudget
+from alterscope_services.core.serving.rpc import Context, rpc, stream
 from alterscope_services.orchestrator.atlas import map_atlas
 from alterscope_services.orchestrator.backends import Backends, Model
 from alterscope_services.orchestrator.classification import classify, classify_tiles
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.drawing import generate, mix_styles, reconstruct
-from alterscope_services.orchestrator.explanation import explain
+from alterscope_services.orchestrator.explanation import explain, list_methods
 from alterscope_services.orchestrator.subject import Subject
-from alterscope_services.serving.call import current_call
-from alterscope_services.serving.memory import MemoryBudget
-from alterscope_services.serving.rpc import Context, rpc, stream
 
 BYTES_PER_PIXEL = 12  # while an image is decoded, turned and drawn on
 
@@ -32,7 +32,7 @@ class OrchestratorService:
     def warm(self, bundle: Bundle) -> None:
         """Load the libraries that a first call would wait for."""
         for module in ("captures", "segmentation"):
-            importlib.import_module(f"alterscope_services.dicom.{module}")
+            importlib.import_module(f"alterscope_services.core.dicom.{module}")
         for module in ("scipy.fft", "scipy.ndimage", "scipy.sparse"):  # SciPy loads each on first use
             importlib.import_module(module)
         colourise(np.zeros((1, 1)))
@@ -61,7 +61,7 @@ class OrchestratorService:
 
     @rpc
     def Explain(self, request: pb.ExplainRequest, context: Context = None) -> Iterator[pb.ExplainResponse]:
-        with self._open(request.subject, overlays=True) as subject:
+        with self._open(request.subject) as subject:
             yield from stream(explain(subject, request.parameters), pb.ExplainResponse)
 
     @rpc
@@ -89,7 +89,7 @@ class OrchestratorService:
         return Model(bundle, self._backends)
 
     @contextlib.contextmanager
-    def _open(self, asked: pb.Subject, redraws: bool = False, overlays: bool = False) -> Iterator[Subject]:
+    def _open(self, asked: pb.Subject, redraws: bool = False) -> Iterator[Subject]:
         model = self._model(asked.model)
         if redraws:
             _ = model.bundle.generator, model.bundle.encoder  # each fails if the bundle lacks it
@@ -98,7 +98,7 @@ class OrchestratorService:
             def reserve(encoded: int, pixels: int) -> None:
                 held.enter_context(self._memory.hold(BYTES_PER_PIXEL * pixels, encoded))
 
-            yield Subject.open(asked, model, reserve, overlays)
+            yield Subject.open(asked, model, reserve)
 
 
 def _describe(bundle: Bundle) -> pb.Model:
@@ -113,5 +113,9 @@ def _describe(bundle: Bundle) -> pb.Model:
         generates=bool(manifest.generator),
         counterfactuals=bool(manifest.classifier and manifest.encoder),
         card=bundle.card,
+        methods=list_methods(bundle),
+        task=manifest.classifier.task if manifest.classifier else "",
+        input_height=bundle.shape[0],
+        input_width=bundle.shape[1],
         microns_per_pixel=manifest.classifier.microns_per_pixel if manifest.classifier else None,
     )

@@ -12,17 +12,13 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.classifier.decision import admit, is_outside
-from alterscope_services.imaging.canvas import Canvas
-from alterscope_services.imaging.decode import decode, is_dicom
-from alterscope_services.imaging.fit import View, fit
-from alterscope_services.imaging.optic_disc import find_disc, has_aperture
+from alterscope_services.classifier.admission import admit, is_outside
+from alterscope_services.core.imaging.canvas import Canvas
+from alterscope_services.core.imaging.decode import decode, is_dicom
+from alterscope_services.core.imaging.fit import View, fit
+from alterscope_services.core.serving.metrics import STAGE
 from alterscope_services.orchestrator.backends import Model
-from alterscope_services.serving.metrics import STAGE
-
-# Both are strangenesses, of which 1 is the edge of the domain and about 0.45 is usual.
-PLAINLY_A_CROP = 0.6
-CLEARLY_BETTER = 0.1
+from alterscope_services.orchestrator.locating import locate_disc
 
 
 @dataclass(frozen=True)
@@ -34,17 +30,8 @@ class Subject:
     file: bytes  # the message's image, of which each reading would be another copy
 
     @classmethod
-    def open(
-        cls,
-        asked: pb.Subject,
-        model: Model,
-        reserve: Callable[[int, int], object] = max,
-        overlays: bool = False,
-    ) -> Self:
-        """`reserve` is told the file's length and its number of pixels, before any is decoded.
-
-        With `overlays`, a whole photograph is encoded during the disc search, which uses one core.
-        """
+    def open(cls, asked: pb.Subject, model: Model, reserve: Callable[[int, int], None] | None = None) -> Self:
+        """`reserve` is told the file's length and its number of pixels, before any is decoded."""
         file, frame = asked.image, asked.frame if asked.HasField("frame") else None
         if asked.dicom and not is_dicom(file):
             raise AlterscopeError(
@@ -53,10 +40,10 @@ class Subject:
             )
         region = _region(asked.region) if asked.HasField("region") else None
         with STAGE.labels("decode").time():
-            canvas = Canvas(decode(file, frame, functools.partial(reserve, len(file))))
+            canvas = Canvas(decode(file, frame, functools.partial(reserve, len(file)) if reserve else None))
         if region is None and model.bundle.classifier.locator:
             with STAGE.labels("locate").time():
-                region = _locate_disc(canvas, model, overlays)
+                region = locate_disc(canvas, model)
         return cls(
             model, canvas, fit(canvas.source, model.bundle.classifier.preprocessing, region), asked, file
         )
@@ -91,28 +78,3 @@ class Subject:
 
 def _region(message: pb.Region) -> Region:
     return Region(message.x, message.y, message.width, message.height)
-
-
-def _locate_disc(canvas: Canvas, model: Model, overlays: bool) -> Region | None:
-    """The crop round the optic disc, or None for an image that is to be taken whole."""
-
-    def search() -> Region | None:
-        disc = find_disc(canvas.small)
-        return disc.enlarged(canvas.shrinking).crop(canvas.source) if disc else None
-
-    def strangeness(region: Region | None) -> float:
-        view = fit(canvas.source, model.bundle.classifier.preprocessing, region)
-        return model.score(view.pixels[None])[0].strangeness
-
-    if has_aperture(canvas.source):
-        if overlays:
-            canvas.encode_ahead()
-        if crop := search():
-            return crop
-        raise AlterscopeError(
-            Reason.NOT_LOCATED, "no optic disc was found; if the image shows one, give its region"
-        )
-    # This is a crop already, a rectangle cut from a photograph, or no fundus: the domain tells which.
-    if (whole := strangeness(None)) <= PLAINLY_A_CROP or not (crop := search()):
-        return None
-    return crop if strangeness(crop) < min(1, whole - CLEARLY_BETTER) else None

@@ -237,28 +237,66 @@ class ClassProbability(_message.Message):
 Global___ClassProbability: _TypeAlias = ClassProbability  # noqa: Y015
 
 @_typing.final
+class NamedValue(_message.Message):
+    """One output of a regression model."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The output's name."""
+    value: _builtins.float
+    """In the model's own units."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedValue: _TypeAlias = NamedValue  # noqa: Y015
+
+@_typing.final
 class Prediction(_message.Message):
-    """The classifier's decision on one image."""
+    """The model's answer for one image."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     LABEL_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
     label: _builtins.str
-    """The most probable class."""
+    """The most probable class. Empty unless the model's task is "multiclass"."""
     @_builtins.property
     def probabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassProbability]:
-        """Every class, in the bundle's order."""
+        """Every class, in the bundle's order. For "multilabel" each is its own sigmoid; "regression" has none."""
+
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes that are present: one for "multiclass", and any number for "multilabel"."""
+
+    @_builtins.property
+    def values(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedValue]:
+        """For "regression": every output, in the bundle's order."""
 
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
         probabilities: _abc.Iterable[Global___ClassProbability] | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        values: _abc.Iterable[Global___NamedValue] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "labels", b"labels", "probabilities", b"probabilities", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -393,6 +431,36 @@ class Report(_message.Message):
 Global___Report: _TypeAlias = Report  # noqa: Y015
 
 @_typing.final
+class MethodInfo(_message.Message):
+    """An attribution method, as people see it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METHOD_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    LEGEND_FIELD_NUMBER: _builtins.int
+    method: _common_pb2.Method.ValueType
+    """Its value in a request."""
+    title: _builtins.str
+    """Its usual name."""
+    legend: _builtins.str
+    """How to read its picture."""
+    def __init__(
+        self,
+        *,
+        method: _common_pb2.Method.ValueType = ...,
+        title: _builtins.str = ...,
+        legend: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["legend", b"legend", "method", b"method", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MethodInfo: _TypeAlias = MethodInfo  # noqa: Y015
+
+@_typing.final
 class Model(_message.Message):
     """A served bundle."""
 
@@ -408,8 +476,13 @@ class Model(_message.Message):
     MICRONS_PER_PIXEL_FIELD_NUMBER: _builtins.int
     HAS_GRADIENTS_FIELD_NUMBER: _builtins.int
     LOCATOR_FIELD_NUMBER: _builtins.int
+    METHODS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    INPUT_HEIGHT_FIELD_NUMBER: _builtins.int
+    INPUT_WIDTH_FIELD_NUMBER: _builtins.int
+    CAUTION_FIELD_NUMBER: _builtins.int
     input_size: _builtins.int
-    """The side of the square image that its networks take or draw, in pixels."""
+    """The side of the image that its networks take or draw, in pixels; the height, if it isn't square."""
     classifies: _builtins.bool
     """It has a classifier, so Classify and Explain work."""
     generates: _builtins.bool
@@ -424,6 +497,14 @@ class Model(_message.Message):
     """Its classifier gives gradients. Without them, LIME is the only method of Explain."""
     locator: _builtins.str
     """How it finds its subject in a larger image, such as "optic-disc"; empty if it takes the whole."""
+    task: _builtins.str
+    """"multiclass", "multilabel" or "regression"; empty if it has no classifier."""
+    input_height: _builtins.int
+    """The height of its input, in pixels."""
+    input_width: _builtins.int
+    """The width of its input, in pixels."""
+    caution: _builtins.str
+    """One line, if its audit found that it leans on colour or sharpness. Show it with every result."""
     @_builtins.property
     def version(self) -> _common_pb2.ModelVersion:
         """Its name and hash."""
@@ -431,6 +512,10 @@ class Model(_message.Message):
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its classes, in order."""
+
+    @_builtins.property
+    def methods(self) -> _containers.RepeatedCompositeFieldContainer[Global___MethodInfo]:
+        """The methods of Explain that work on it, with the default first."""
 
     def __init__(
         self,
@@ -445,10 +530,15 @@ class Model(_message.Message):
         microns_per_pixel: _builtins.float | None = ...,
         has_gradients: _builtins.bool = ...,
         locator: _builtins.str = ...,
+        methods: _abc.Iterable[Global___MethodInfo] | None = ...,
+        task: _builtins.str = ...,
+        input_height: _builtins.int = ...,
+        input_width: _builtins.int = ...,
+        caution: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel", "microns_per_pixel", b"microns_per_pixel", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel", "card", b"card", "classes", b"classes", "classifies", b"classifies", "counterfactuals", b"counterfactuals", "generates", b"generates", "has_gradients", b"has_gradients", "input_size", b"input_size", "locator", b"locator", "microns_per_pixel", b"microns_per_pixel", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel", "card", b"card", "caution", b"caution", "classes", b"classes", "classifies", b"classifies", "counterfactuals", b"counterfactuals", "generates", b"generates", "has_gradients", b"has_gradients", "input_height", b"input_height", "input_size", b"input_size", "input_width", b"input_width", "locator", b"locator", "methods", b"methods", "microns_per_pixel", b"microns_per_pixel", "task", b"task", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__microns_per_pixel: _TypeAlias = _typing.Literal["microns_per_pixel"]  # noqa: Y015
     _WhichOneofArgType__microns_per_pixel: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel"]  # noqa: Y015
@@ -947,7 +1037,7 @@ class Explanation(_message.Message):
     PROVENANCE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     overlay: _builtins.bytes
-    """A PNG file: the result drawn on the whole source, shrunk if a side exceeds 4,096 pixels."""
+    """A PNG file: the result drawn on the whole source, shrunk if a side exceeds 2,048 pixels."""
     @_builtins.property
     def prediction(self) -> Global___Prediction:
         """The decision on the image."""

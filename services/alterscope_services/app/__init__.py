@@ -1,0 +1,1 @@
+"""The one place that assembles services into a server."""

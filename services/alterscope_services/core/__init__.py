@@ -1,0 +1,1 @@
+"""What every layer above shares. It knows no service."""

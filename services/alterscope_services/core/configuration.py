@@ -1,0 +1,38 @@
+"""Reading a TOML file into a checked model."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.text import read_text
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
+
+
+Model = TypeVar("Model", bound=Section)
+
+
+def _beside(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "") / path.expanduser()
+
+
+# A path in a file is relative to that file.
+FilePath = Annotated[Path, AfterValidator(_beside)]
+
+
+def read_configuration(path: Path, model: type[Model]) -> Model:
+    try:
+        return model.model_validate(tomllib.loads(read_text(path)), context=path.absolute().parent)
+    except tomllib.TOMLDecodeError as error:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{path} isn't valid TOML: {error}") from None
+    except ValidationError as error:
+        problems = [
+            ": ".join(filter(None, [".".join(map(str, p["loc"])), p["msg"].removeprefix("Value error, ")]))
+            for p in error.errors()
+        ]
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{path}: {'; '.join(problems)}") from None

@@ -1,0 +1,63 @@
+"""The structured report: a TID 1500 measurement report that nobody has verified."""
+
+import highdicom as hd
+from highdicom import sr
+from pydicom.sr.coding import Code
+
+from alterscope.v1.orchestrator_pb2 import DicomObject, Prediction
+from alterscope_services.core.dicom.objects import NOTICE, Analysis, short_text
+from alterscope_services.core.dicom.source import MANUFACTURER, derive_uid
+
+SCHEME = "99ALTERSCOPE"  # a model's classes are its own, and must not pass for clinical findings
+PREDICTION = Code("PREDICTION", SCHEME, "AI model prediction, not a diagnosis")
+SIDES = {"R": Code("24028007", "SCT", "Right"), "L": Code("7771000", "SCT", "Left")}
+LATERALITY = Code("272741003", "SCT", "Laterality")
+COMMENT = Code("121106", "DCM", "Comment")
+DEVICE = sr.CodedConcept("121007", "DCM", "Device")
+IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+NO_UNITS = Code("1", "UCUM", "no units")
+
+
+def report(analysis: Analysis, prediction: Prediction, summary: str) -> DicomObject:
+    source, model = analysis.source, analysis.model
+    findings = [sr.QualitativeEvaluation(PREDICTION, _code("C", prediction.label, prediction.label))]
+    if source.laterality:
+        findings.append(sr.QualitativeEvaluation(LATERALITY, SIDES[source.laterality]))
+    frames = None if source.frame is None else [source.frame + 1]
+    group = sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(analysis.uid("tracking"), f"{MANUFACTURER} {analysis.title}"),
+        algorithm_id=sr.AlgorithmIdentification(model.name, model.hash, [analysis.parameters]),
+        measurements=[
+            sr.Measurement(
+                _code("P", item.label, f"Model probability of {item.label}"),
+                round(item.probability, 6),
+                NO_UNITS,
+            )
+            for item in prediction.probabilities
+        ],
+        qualitative_evaluations=findings,
+        source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.instance_uid, frames)],
+    )
+    group[0].ContentSequence.append(sr.TextContentItem(COMMENT, f"{NOTICE}. {summary}", "CONTAINS"))
+    device = sr.DeviceObserverIdentifyingAttributes(
+        analysis.device_uid, manufacturer_name=MANUFACTURER, model_name=model.name
+    )
+    observation = sr.ObservationContext(observer_device_context=sr.ObserverContext(DEVICE, device))
+    document = hd.sr.ComprehensiveSR(
+        [source.as_image()],
+        sr.MeasurementReport(observation, IMAGING_PROCEDURE, [group]),
+        series_instance_uid=analysis.uid(),
+        series_number=1,
+        sop_instance_uid=analysis.uid(),
+        instance_number=1,
+        is_complete=True,
+    )
+    (series,) = document.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
+    series.ReferencedSOPSequence[0].ReferencedSOPClassUID = source.class_uid
+    scheme = hd.coding_schemes.CodingSchemeIdentificationItem(SCHEME, name="Classes of Alterscope's models")
+    document.CodingSchemeIdentificationSequence = [scheme]
+    return analysis.finish(document, "report")
+
+
+def _code(kind: str, label: str, meaning: str) -> Code:
+    return Code(kind + derive_uid(label)[-12:], SCHEME, short_text(meaning))

@@ -1,0 +1,94 @@
+"""Exporting in a helper process, so that a server is spared the gigabyte that torch and a trace leave behind.
+
+Each request is a line of JSON. Each answer is one too, and the model's bytes follow it.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import Manifest
+from alterscope_services.core.engines.network import TORCH_LOCK, Blueprint, ExportError, Network
+from alterscope_services.core.serving.process import take_standard_output
+
+IDLE_SECONDS = 3  # a call's next network comes sooner, and then needn't wait for torch to load again
+
+
+class Exporter:
+    def __init__(self) -> None:
+        self._helper: Any = None
+        self._lock, self._exports = threading.Lock(), 0
+
+    def __call__(self, network: Network, dynamic: bool) -> bytes:
+        if "torch" in sys.modules:
+            return _export(network, dynamic)
+        with self._lock:
+            self._exports += 1
+            try:
+                return self._ask(network, dynamic)
+            finally:
+                timer = threading.Timer(IDLE_SECONDS, self._dismiss, [self._exports])
+                timer.daemon = True
+                timer.start()
+
+    def _ask(self, network: Network, dynamic: bool) -> bytes:
+        if not self._helper or self._helper.poll() is not None:
+            command = [sys.executable, "-P", "-m", __name__]
+            self._helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        bundle = network.bundle
+        described = [bundle.name, bundle.hash, str(bundle.folder), bundle.manifest.model_dump()]
+        self._helper.stdin.write(_line([*described, vars(network.blueprint), network.arguments, dynamic]))
+        self._helper.stdin.flush()
+        answer = json.loads(self._helper.stdout.readline() or "{}")
+        if "reason" in answer:
+            raise AlterscopeError(**answer) if answer["reason"] else ExportError()
+        if len(model := self._helper.stdout.read(answer.get("size", 0))) != answer.get("size"):
+            raise AlterscopeError(
+                Reason.INTERNAL, f"exporting the {network.kind} ended with status {self._helper.wait()}"
+            )
+        return bytes(model)
+
+    def _dismiss(self, exports: int) -> None:
+        with self._lock:
+            if self._helper and exports == self._exports:
+                self._helper.communicate()
+
+
+def _export(network: Network, dynamic: bool) -> bytes:
+    with TORCH_LOCK:
+        from alterscope_services.core.engines.export import export_onnx
+
+        return export_onnx(*network.build(), dynamic)
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
+def _answer(request: str) -> bytes:
+    name, hash, folder, manifest, blueprint, arguments, dynamic = json.loads(request)
+    bundle = Bundle(name, hash, Path(folder), Manifest.model_validate(manifest))
+    try:
+        model = _export(Network(bundle, Blueprint(**blueprint), tuple(arguments)), dynamic)
+    except AlterscopeError as error:
+        return _line({"reason": error.reason, "message": error.message})
+    except ExportError:
+        return _line({"reason": ""})
+    return _line({"size": len(model)}) + model
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if the server has gone, there is nothing to report
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's, which finishes its calls
+    answers = take_standard_output()
+    for request in sys.stdin:
+        answers.write(_answer(request))
+        answers.flush()
+    os._exit(0)  # unloading torch would only take time

@@ -1,0 +1,105 @@
+"""ONNX Runtime, the default engine."""
+
+import contextlib
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.engines.batching import CPU_BATCH, Engine, join
+from alterscope_services.core.engines.cache import cached_export
+from alterscope_services.core.engines.network import ExportError, Network
+from alterscope_services.core.engines.parity import half_if_close
+from alterscope_services.core.settings import Settings
+
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+# All sessions draw on one pool of working memory, where each would keep its own peak.
+onnxruntime.create_and_register_allocator(
+    onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    ),
+    None,
+)
+
+
+class OnnxEngine:
+    """With several `lanes`, that many items of a batch run side by side, and share the threads."""
+
+    def __init__(
+        self, model: bytes | Path, settings: Settings, batched: bool = False, lanes: int = 1
+    ) -> None:
+        options, provider = onnxruntime.SessionOptions(), PROVIDERS[settings.device]
+        self._map = ThreadPoolExecutor(lanes).map if lanes > 1 else map
+        options.intra_op_num_threads = _cores(settings) - lanes + 1 if lanes > 1 else settings.threads or 0
+        options.log_severity_level = 3
+        # Each network has its own threads, which must not spin on a core that the next network needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        _require(provider, onnxruntime.get_available_providers())
+        if settings.device == "cuda":
+            onnxruntime.preload_dlls()  # those that came with torch
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+        except Exception as error:  # ONNX Runtime's errors share no base
+            raise ExportError from error
+        _require(provider, self._session.get_providers())  # with no GPU it falls back in silence
+        self._session.disable_fallback()
+        arguments = self._session.get_inputs()
+        self._names, self.shapes = [a.name for a in arguments], [a.shape[1:] for a in arguments]
+        # On a CPU one item at a time stays in the cache, and its result can't depend on its batch.
+        self._batched = batched or (settings.device == "cuda" and arguments[0].shape[0] != 1)
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        step = len(inputs[0]) if self._batched else 1
+        feeds = (
+            {name: array[i : i + step] for name, array in zip(self._names, inputs, strict=True)}
+            for i in range(0, len(inputs[0]), step)
+        )
+        each = self._map if len(inputs[0]) > step else map
+        return join(list(each(functools.partial(self._session.run, None), feeds)))
+
+
+def open_network(network: Network, settings: Settings) -> Engine:
+    """An engine of the network, which is exported unless the cache or the bundle holds it."""
+    if network.stored:
+        try:
+            return OnnxEngine(network.bundle.read(network.stored), settings)
+        except ExportError as error:
+            raise AlterscopeError(
+                Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
+            ) from None
+    for_gpu = settings.device == "cuda" and not network.blueprint.gradient
+    lanes = min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.blueprint.sampled else 1
+    model = cached_export(network, for_gpu, settings.cache)
+    try:
+        engine = OnnxEngine(model, settings, lanes=lanes)
+    except ExportError:
+        if isinstance(model, Path):
+            with contextlib.suppress(OSError):
+                model.unlink()
+        raise
+    if for_gpu and settings.half:
+        from alterscope_services.core.engines.export import to_half
+
+        with contextlib.suppress(ExportError):
+            content = model.read_bytes() if isinstance(model, Path) else model
+            return half_if_close(engine, OnnxEngine(to_half(content), settings), engine.shapes)
+    return engine
+
+
+def _cores(settings: Settings) -> int:
+    return settings.threads or os.cpu_count() or 1
+
+
+def _require(provider: str, providers: list[str]) -> None:
+    if provider not in providers:
+        raise AlterscopeError(
+            Reason.NOT_INSTALLED,
+            "ALTERSCOPE_DEVICE is cuda, but ONNX Runtime finds no GPU; it needs the [gpu] extra",
+        )

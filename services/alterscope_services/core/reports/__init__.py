@@ -1,0 +1,1 @@
+"""Results as people read them: their words and their pages."""

@@ -1,0 +1,1 @@
+"""Clients of the orchestrator, through the SDK: for a PACS, a browser, a slide and readers."""

@@ -1,0 +1,134 @@
+"""The gateway's configuration. docs/pacs.md explains each field."""
+
+import contextlib
+import ipaddress
+import socket
+import ssl
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydicom import Dataset
+
+from alterscope.client import METHODS
+from alterscope.connection import is_loopback
+from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.configuration import FilePath, Section
+from alterscope_services.core.serving.security import tls_context
+from alterscope_services.core.settings import LOOPBACK
+
+AeTitle = Annotated[str, Field(pattern=r"^[ -\[\]-~]{1,16}$")]
+Pipeline: Any = Literal[(*METHODS, "classify", "counterfactual")]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Tls(Section):
+    certificate: FilePath
+    key: FilePath
+    authority: FilePath  # vouches for senders and destinations
+
+    def context(self, server: bool) -> ssl.SSLContext:
+        protocol = ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT
+        context = tls_context(protocol, self.certificate, self.key)
+        context.verify_mode, context.minimum_version = ssl.CERT_REQUIRED, ssl.TLSVersion.TLSv1_2
+        try:
+            context.load_verify_locations(self.authority)
+        except OSError:
+            raise AlterscopeError(
+                Reason.INVALID_ARGUMENT, f"{self.authority} is no PEM certificate"
+            ) from None
+        return context
+
+
+class Sender(Section):
+    ae_title: AeTitle
+    address: str = Field(min_length=1)  # an address, a network or a host's name
+
+    def is_at(self, address: str) -> bool:
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(address) in ipaddress.ip_network(self.address, strict=False)
+        with contextlib.suppress(OSError, UnicodeError):
+            return address in {found[4][0] for found in socket.getaddrinfo(self.address, None)}
+        return False
+
+
+class Destination(Section):
+    """A C-STORE receiver, or with `url` a DICOMweb server."""
+
+    ae_title: AeTitle | None = None
+    host: str = LOOPBACK
+    port: Port | None = None
+    tls: bool | None = None  # default: beyond loopback
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    token_file: FilePath | None = None
+    authority: FilePath | None = None  # of an https server; default: the public ones
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.ae_title or self.port) if self.url else not (self.ae_title and self.port):
+            raise ValueError("give either ae_title, host and port, or a url")
+        return self
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(urlsplit(self.url).hostname or "" if self.url else self.host)
+
+    @property
+    def is_encrypted(self) -> bool:
+        return (
+            self.url.startswith("https") if self.url else not self.is_local if self.tls is None else self.tls
+        )
+
+
+class Rule(Section):
+    called_ae_title: AeTitle | None = None
+    modality: str | None = None
+    sop_class: Annotated[str, Field(pattern=r"^[\d.]+$")] | None = None
+    model: str
+    pipeline: Pipeline = "scim"
+    target: str | None = None
+    frame: NonNegativeInt | None = None
+    send_to: list[str] = Field(min_length=1)
+
+    def matches(self, called: str, dataset: Dataset) -> bool:
+        return (
+            self.called_ae_title in (None, called)
+            and (not self.modality or self.modality.upper() == str(dataset.get("Modality", "")).upper())
+            and self.sop_class in (None, dataset.get("SOPClassUID"))
+        )
+
+
+class Config(Section):
+    spool: FilePath
+    ae_title: AeTitle = "ALTERSCOPE"
+    host: str = LOOPBACK
+    port: Port = 11112
+    metrics_port: Port = 12112
+    health_port: Port = 13112
+    tls: Tls | None = None
+    allow_plain_dicom: bool = False
+    orchestrator: str | None = None  # default: the gateway starts its own services
+    models: list[FilePath] = Field(default_factory=list)  # for those
+    timeout_seconds: PositiveFloat = 900
+    keep_days: PositiveFloat = 14
+    reserve_megabytes: NonNegativeInt = 500
+    senders: list[Sender] = Field(min_length=1)
+    destinations: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Destination]
+    rules: list[Rule] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if unknown := {name for rule in self.rules for name in rule.send_to} - set(self.destinations):
+            raise ValueError(f"a rule sends to {min(unknown)!r}, which isn't among the destinations")
+        if self.orchestrator and self.models:
+            raise ValueError("with an orchestrator, give the models to it and not to the gateway")
+        plain = ["the gateway"] * (not self.tls and not is_loopback(self.host))
+        for name, destination in self.destinations.items():
+            if destination.is_encrypted and not destination.url and not self.tls:
+                raise ValueError(
+                    f"destination {name} needs [tls], or tls = false and allow_plain_dicom = true"
+                )
+            plain += [f"destination {name}"] * (not destination.is_encrypted and not destination.is_local)
+        if plain and not self.allow_plain_dicom:
+            raise ValueError(f"{plain[0]} is beyond loopback: use TLS, or write allow_plain_dicom = true")
+        return self

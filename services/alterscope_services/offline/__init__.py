@@ -1,0 +1,1 @@
+"""Work on bundles and data sets. Nothing that serves imports it."""

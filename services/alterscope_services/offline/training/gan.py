@@ -1,0 +1,201 @@
+"""One training step of the generator, the encoder and the discriminator.
+
+A step draws each image in up to two of three ways:
+
+- a *reconstruction*, from all its maps, must equal the image;
+- a *sketch*, from the coarse maps, noise and a random z, must look real and resemble the image.
+  Sketches make the coarse maps carry the layout alone: without them fine maps pin the old tissue, and no
+  gland can be built;
+- an *edit*, in stage two, is a sketch with another label. It must look like a real image of that class,
+  turn the frozen classifier and keep the image's coarse colours.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec
+from alterscope_services.encoder.network import Encoder
+from alterscope_services.generator.network import Generator, unit_power
+from alterscope_services.offline.training.ada import AdaptiveAugmentation
+from alterscope_services.offline.training.discriminator import Discriminator, Features
+from alterscope_services.offline.training.parallel import mixed_precision, over_ranks, synchronised
+from alterscope_services.offline.training.presets import LossWeights
+
+MAX_GRADIENT = 15  # about the usual norm; unclipped, one spike can wreck the generator
+AVERAGING = 0.993  # the shipped weights are a moving average over about 150 steps
+VARIETY = 0.06  # how far apart two styles must draw one edit, in 4 x 4 block means
+LAYOUT_NOISE = 0.2  # added to the coarse maps, which have unit power, to limit what they can carry
+
+
+@dataclass(frozen=True)
+class Phase:
+    edit: bool
+    classify: bool
+    vary: bool
+    realism: float  # the share of the adversarial weight that applies
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # [N, 3, H, W] in 0..1, whole or windows
+    palette: Tensor  # [N, 2, 3], of the whole images
+    labels: Tensor  # [N]
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, generator: GeneratorSpec, encoder: EncoderSpec) -> None:
+        super().__init__()
+        self.spec, self.generator_spec, self.labels = encoder, generator, generator.labels
+        self.generator = Generator(generator)
+        self.encoder = Encoder(encoder, generator)
+
+    def draw(self, z: Tensor, labels: Tensor, palette: Tensor, maps: list[Tensor]) -> Tensor:
+        return self.generator(z, F.one_hot(labels, self.labels).float(), palette, *maps)
+
+    def drop_detail(self, maps: list[Tensor], layout_noise: float = 0) -> list[Tensor]:
+        coarse, fine = maps[: self.spec.coarse_maps], maps[self.spec.coarse_maps :]
+        return [
+            *(m + torch.randn_like(m) * layout_noise for m in coarse),
+            *(torch.randn_like(m) * self.spec.detail_noise for m in fine),
+        ]
+
+
+class Gan(nn.Module):
+    def __init__(
+        self, model: Autoencoder, features: Features, classifier: nn.Module, weights: LossWeights
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.average = copy.deepcopy(model).requires_grad_(False)
+        self.features = features
+        self.classifier = classifier.requires_grad_(False)
+        self.discriminator = Discriminator(model.labels)
+        self.ada = AdaptiveAugmentation()
+        self.weights = weights
+
+    @functools.cached_property
+    def _objectives(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """Made at the first step, when the networks are on their device."""
+        return synchronised(self.model, self.generator_losses), synchronised(
+            self.discriminator, self.discriminator_loss
+        )
+
+    def generator_losses(
+        self, batch: Batch, phase: Phase
+    ) -> tuple[dict[str, Tensor], list[Tensor], list[Tensor], Tensor]:
+        """The losses by name, then the real and the drawn features and the labels that were drawn."""
+        images, count = batch.images, len(batch.images)
+        sketches, whole = (count // 2 if phase.edit else count), max(1, count // 4)
+        z, palette, *maps = self.model.encoder(images, batch.palette)
+        other = (batch.labels + torch.randint_like(batch.labels, 1, self.model.labels)) % self.model.labels
+        labels = torch.cat([batch.labels[:sketches], other[sketches:]])
+        # With their own z, sketches could be told from edits, and would teach them nothing.
+        styles = unit_power(torch.randn_like(z))
+        loose = self.model.drop_detail(maps, LAYOUT_NOISE)
+        drawn, rebuilt = self.model.draw(
+            torch.cat([styles, z[-whole:].detach()]),
+            torch.cat([labels, batch.labels[-whole:]]),
+            torch.cat([palette, palette[-whole:]]),
+            [torch.cat([a, b[-whole:]]) for a, b in zip(loose, maps, strict=True)],
+        ).split([count, whole])
+
+        # Real and drawn images share their augmentations, so the same features give the perceptual loss.
+        views = self.ada.draw(count, images.shape[-1])
+        with torch.no_grad():
+            real = self.features(views(images))
+        fake = self.features(views(drawn))
+        coarse = maps[: self.model.spec.coarse_maps]
+        losses = {
+            "reconstruction": F.l1_loss(rebuilt, images[-whole:]),
+            "sketch": F.avg_pool2d((drawn - images)[:sketches], 4).abs().mean(),
+            "perceptual": _mean(
+                [F.l1_loss(f[:sketches], r[:sketches]) for f, r in zip(fake[2:], real[2:], strict=True)]
+            ),
+            "adversarial": _mean([F.softplus(-_of(s, labels)).mean() for s in self.discriminator(fake)]),
+            "power": _mean([(m.square().mean() - 1).relu() for m in coarse]),
+        }
+        if phase.edit:
+            edits = drawn[sketches:]
+            losses["colour"] = F.avg_pool2d(edits - images[sketches:], 16).abs().mean()
+            # The encoder and the classifier see a jittered copy, so a faint pattern can't satisfy them.
+            jittered = self.ada.draw(len(edits), images.shape[-1], probability=1)(edits)
+            recovered = self.model.encoder(jittered + 0.03 * torch.randn_like(jittered))[0]
+            losses["latent"] = F.mse_loss(recovered, styles[sketches:])
+            if phase.vary:
+                # Mode seeking (Mao et al., 2019). Left alone, the generator learns to ignore z.
+                twin = self.model.draw(
+                    torch.randn_like(z[-1:]), labels[-1:], palette[-1:], [m[-1:] for m in loose]
+                )
+                apart = F.avg_pool2d(twin - edits[-1:], 4)
+                losses["variety"] = (VARIETY - (apart - apart.mean((2, 3), keepdim=True)).abs().mean()).relu()
+            if phase.classify:
+                losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:])
+        return losses, real, [level.detach() for level in fake], labels
+
+    def discriminator_loss(
+        self, real: list[Tensor], real_labels: Tensor, fake: list[Tensor], fake_labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The hinge loss, and the mean sign of the output on real images.
+
+        A real image under a wrong label counts as fake, which teaches the heads what tells classes apart.
+        """
+        losses, signs = [], []
+        wrong = 1 - F.one_hot(real_labels, self.model.labels)[:, :, None, None]
+        for scores in self.discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)]):
+            on_real, on_fake = scores.chunk(2)
+            mislabelled = ((1 + on_real).relu() * wrong).sum(1).mean() / (self.model.labels - 1)
+            right, drawn = _of(on_real, real_labels), _of(on_fake, fake_labels)
+            losses.append((1 - right).relu().mean() + 0.7 * (1 + drawn).relu().mean() + 0.3 * mislabelled)
+            signs.append(right.detach().sign().mean())
+        return _mean(losses), _mean(signs)
+
+    def step(
+        self, batch: Batch, phase: Phase, optimizers: tuple[torch.optim.Optimizer, ...]
+    ) -> dict[str, float]:
+        for_model, for_discriminator = optimizers
+        generator_losses, discriminator_loss = self._objectives
+        self.discriminator.requires_grad_(False)
+        with mixed_precision(batch.images.device):
+            losses, real, fake, labels = generator_losses(batch, phase)
+        weights = vars(self.weights) | {"adversarial": self.weights.adversarial * phase.realism}
+        norm = _descend(for_model, torch.stack([weights[name] * loss for name, loss in losses.items()]).sum())
+
+        self.discriminator.requires_grad_(True)
+        with mixed_precision(batch.images.device):
+            losses["discriminator"], sign = discriminator_loss(real, batch.labels, fake, labels)
+        _descend(for_discriminator, losses["discriminator"])
+        self.ada.adapt(over_ranks(sign))
+
+        with torch.no_grad():
+            for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
+                average.lerp_(current, 1 - AVERAGING)
+        return {name: loss.item() for name, loss in losses.items()} | {
+            "gradient": norm,
+            "ada": self.ada.probability.item(),
+        }
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
+    optimizer.zero_grad()
+    loss.backward()
+    norm = nn.utils.clip_grad_norm_(
+        [p for group in optimizer.param_groups for p in group["params"]], MAX_GRADIENT
+    )
+    optimizer.step()
+    return norm.item()
+
+
+def _of(scores: Tensor, labels: Tensor) -> Tensor:
+    """Each image's map for its label: [N, labels, h, w] to [N, h, w]."""
+    return scores[torch.arange(len(labels)), labels]
+
+
+def _mean(values: list[Tensor]) -> Tensor:
+    return torch.stack(values).mean()

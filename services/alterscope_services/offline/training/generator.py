@@ -1,0 +1,166 @@
+"""Two-stage training of a generator and its encoder against a frozen classifier."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from alterscope_services.classifier.network import Plain
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.encoder.network import measure_palette
+from alterscope_services.offline.datasets.augment import AUGMENTATIONS, reorient, restain, to_tensor
+from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example
+from alterscope_services.offline.training.discriminator import Features
+from alterscope_services.offline.training.gan import Autoencoder, Batch, Gan, Phase
+from alterscope_services.offline.training.parallel import rank
+from alterscope_services.offline.training.presets import adopt, specify_encoder, specify_generator, weigh
+from alterscope_services.offline.training.run import Run, Stateful
+from alterscope_services.offline.training.snapshots import Snapshots
+
+STAGE_ONE = 300  # steps before edits and the classifier come in; at most a tenth of a short run
+REALISM = 1500  # steps until the adversarial loss has its full weight; early on it would crowd out the layout
+VARIETY_AFTER = 2000  # steps before z is made to matter; by then edits can build glands
+DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
+RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
+FID_EVERY = 1000
+WHOLE_EVERY = 4  # among windows, every fourth batch has whole images, as serving will
+
+
+@dataclass(frozen=True)
+class GeneratorRecipe:
+    augmentation: str
+    batch: int
+    learning_rate: float
+    pretrained: bool
+    seed: int
+    preset: str
+    weighting: str
+    stages: int
+    classifier_weight: float
+    start: Bundle | None = field(repr=False)  # whose generator to go on from, in place of the preset's
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Class-balanced batches of lightly augmented training images."""
+
+    examples: list[Example]
+    preprocessing: Preprocessing
+    augmentation: str
+    device: torch.device
+
+    def draw(self, count: int, window: int, rng: np.random.Generator) -> Batch:
+        return self.load(self._drawer(count, rng), window, rng)
+
+    @cached_property
+    def _drawer(self) -> Drawer:
+        return Drawer(self.examples)
+
+    def load(self, examples: list[Example], window: int, rng: np.random.Generator) -> Batch:
+        how = AUGMENTATIONS[self.augmentation]
+        images = [to_tensor(example.pixels(self.preprocessing)) for example in examples]
+        whole = torch.stack([restain(reorient(image, how, rng), how.stain / 3, rng) for image in images])
+        corners = rng.integers(self.preprocessing.size - window + 1, size=(len(examples), 2))
+        windows = [
+            image[:, y : y + window, x : x + window] for image, (y, x) in zip(whole, corners, strict=True)
+        ]
+        return Batch(
+            torch.stack(windows).to(self.device, memory_format=torch.channels_last),
+            measure_palette(whole).to(self.device),
+            torch.tensor([example.label for example in examples], device=self.device),
+        )
+
+
+def fit_generator(
+    data: Dataset, bundle: Bundle, recipe: GeneratorRecipe, steps: int, work: Path, device: torch.device
+) -> Snapshots:
+    """Train against the bundle's classifier. The snapshots are of the averaged networks."""
+    preprocessing, size = bundle.classifier.preprocessing, bundle.size
+    torch.manual_seed(recipe.seed)
+    model = _first_networks(recipe, size, data.classes)
+    cell = model.generator_spec.stride * model.generator_spec.constant_size
+    # Tissue is alike all over, so a part shows its class; a photograph's subject must be seen whole.
+    window = max(cell, size // 2 // cell * cell) if recipe.augmentation == "histology" else size
+    batches = Batches(data.train, preprocessing, recipe.augmentation, device)
+    previews = Batches(data.validation, preprocessing, recipe.augmentation, device)
+
+    examples = batches.draw(16, window, np.random.default_rng(recipe.seed)).images.cpu()
+    gan = Gan(
+        model,
+        Features(recipe.pretrained, examples),
+        Plain(bundle),
+        weigh(recipe.weighting, recipe.classifier_weight),
+    )
+    gan = gan.to(device).to(memory_format=torch.channels_last)
+    snapshots = Snapshots(gan.average, data, preprocessing, recipe.pretrained)
+    drawing = [*gan.model.generator.synthesis.parameters(), *gan.model.encoder.parameters()]
+    groups: list[dict[str, Any]] = [{"params": drawing}, {"params": gan.model.generator.mapping.parameters()}]
+    optimizers = (
+        torch.optim.Adam(groups, betas=(0.5, 0.99), fused=True),
+        torch.optim.Adam(gan.discriminator.parameters(), betas=(0.0, 0.99), fused=True),
+    )
+
+    def step(number: int, rng: np.random.Generator) -> dict[str, float]:
+        rate = recipe.learning_rate * min(1, number / 30, 0.05 + (1 - number / steps) / DECAY)
+        for group, share in zip(
+            [*optimizers[0].param_groups, *optimizers[1].param_groups], RATES, strict=True
+        ):
+            group["lr"] = rate * share
+        if window < size and number % WHOLE_EVERY == 0:
+            batch = batches.draw(max(2, recipe.batch // 4), size, rng)
+        else:
+            batch = batches.draw(recipe.batch, window, rng)
+        phase = Phase(
+            edit=recipe.stages == 1 or number > min(STAGE_ONE, steps / 10),
+            classify=window == size or number % 2 == 0,
+            vary=number > VARIETY_AFTER and number % WHOLE_EVERY > 0,
+            realism=min(1, 0.1 + number / REALISM),
+        )
+        figures = gan.step(batch, phase, optimizers)
+        if not rank() and (number % FID_EVERY == 0 or number == steps):
+            figures["FID"] = snapshots.consider(gan.average, number)
+        return figures
+
+    state: dict[str, Stateful] = {
+        "model": gan.model,
+        "average": gan.average,
+        "discriminator": gan.discriminator,
+        "ada": gan.ada,
+        "snapshots": snapshots,
+        "model_optimizer": optimizers[0],
+        "discriminator_optimizer": optimizers[1],
+    }
+    networks = bundle.manifest.files["classifier.safetensors"], recipe.start and recipe.start.hash
+    run = Run(work, "generator", steps, recipe.seed, f"{recipe} {networks} {data.fingerprint}")
+    run.loop(state, step, lambda: _sheet(gan.average, previews.draw(7, size, np.random.default_rng(0))))
+    return snapshots
+
+
+def _first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Autoencoder:
+    if not recipe.start:
+        spec = specify_generator(recipe.preset, size, len(classes))
+        return Autoencoder(spec, specify_encoder(spec))
+    spec, state = adopt(recipe.start, size, classes)
+    model = Autoencoder(spec, specify_encoder(spec))
+    model.generator.load_state_dict(state)
+    return model
+
+
+@torch.no_grad()
+def _sheet(model: Autoencoder, batch: Batch) -> Tensor:
+    """Rows: validation images, reconstructions, sketches, and edits with their own z and another's."""
+    z, palette, *maps = model.encoder(batch.images)
+    loose, other = model.drop_detail(maps), (batch.labels + 1) % model.labels
+    rows = [
+        batch.images,
+        model.draw(z, batch.labels, palette, maps),
+        model.draw(z, batch.labels, palette, loose),
+        model.draw(z, other, palette, loose),
+        model.draw(torch.randn_like(z), other, palette, loose),
+    ]
+    return torch.stack(rows)

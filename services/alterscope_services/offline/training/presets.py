@@ -1,0 +1,110 @@
+"""The networks that a generator's training starts from, and the weights of its losses."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec
+from alterscope_services.core.bundles.weights import load_weights
+from alterscope_services.generator.network import Generator
+
+LAYOUT_STRIDE = 8  # maps this coarse hold the layout
+ENCODER_WIDTHS = (1, 2, 3, 6, 8, 8, 8, 8, 8, 8)  # at each halving, in units of the generator's last block
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    reconstruction: float = 20
+    sketch: float = 8
+    perceptual: float = 2
+    adversarial: float = 3
+    classifier: float = 0.1
+    colour: float = 3
+    latent: float = 0.3
+    variety: float = 3
+    power: float = 1
+
+
+# Muñoz Pinto's weights of the pixel, latent and perceptual losses.
+WEIGHTINGS = {
+    "balanced": (1, 1, 10),
+    "pixel": (10, 0.1, 0.1),
+    "perceptual": (0.1, 0.1, 20),
+    "latent": (1, 10, 5),
+}
+
+
+def weigh(weighting: str, classifier: float) -> LossWeights:
+    """Our losses have other scales than the thesis's, so a weighting applies as its ratio to `balanced`."""
+    pixel, latent, perceptual = (
+        a / b for a, b in zip(WEIGHTINGS[weighting], WEIGHTINGS["balanced"], strict=True)
+    )
+    usual = LossWeights()
+    return replace(
+        usual,
+        classifier=classifier,
+        reconstruction=usual.reconstruction * pixel,
+        sketch=usual.sketch * pixel,
+        latent=usual.latent * latent,
+        perceptual=usual.perceptual * perceptual,
+    )
+
+
+def specify_generator(preset: str, size: int, labels: int) -> GeneratorSpec:
+    if preset == "thesis":  # StyleGAN2 with a channel base of 16,384, from a constant of 4 x 4
+        if size & (size - 1):
+            raise _unfit(size, "a power of two, such as the thesis's 256")
+        channels = [min(512, 16384 >> level) for level in range(2, size.bit_length())]
+        return GeneratorSpec(
+            size=size,
+            labels=labels,
+            z_dim=512,
+            w_dim=512,
+            mapping_layers=8,
+            channels=channels,
+            constant_size=4,
+        )
+    if size % 16 or size < 64:
+        raise _unfit(size, "a multiple of 16 from 64 up")
+    width = {"two-core": 1, "wide": 3}[preset]
+    return GeneratorSpec(
+        size=size,
+        labels=labels,
+        z_dim=8,
+        w_dim=64 * width,
+        mapping_layers=2,
+        channels=[width * channels for channels in (128, 64, 48, 32, 16)],
+        residual_layers=4,
+    )
+
+
+def specify_encoder(generator: GeneratorSpec) -> EncoderSpec:
+    unit = min(max(generator.channels[-1], 16), 48)
+    return EncoderSpec(
+        channels=[unit * width for width in ENCODER_WIDTHS[: len(generator.channels) - 1]],
+        coarse_maps=max(1, sum(stride >= LAYOUT_STRIDE for stride in generator.map_strides)),
+        detail_noise=0.4,
+    )
+
+
+def adopt(source: Bundle, size: int, classes: list[str]) -> tuple[GeneratorSpec, dict[str, torch.Tensor]]:
+    """Another bundle's generator, with a fresh class condition unless it has these very classes."""
+    if source.generator.size != size:
+        raise _unfit(size, f"{source.generator.size}, as {source.name!r} draws")
+    spec = source.generator.model_copy(update={"labels": len(classes)})
+    state = load_weights(Generator(source.generator), source, "generator").state_dict()
+    if source.classes != classes:
+        fresh = Generator(spec).state_dict()
+        state |= {name: fresh[name] for name in ("mapping.embed.weight", "mapping.embed.bias")}
+        first = "mapping.layers.0.weight"
+        state[first] = torch.cat([state[first][:, : spec.z_dim], fresh[first][:, spec.z_dim :]], 1)
+    return spec, state
+
+
+def _unfit(size: int, wanted: str) -> AlterscopeError:
+    return AlterscopeError(
+        Reason.UNSUPPORTED_BY_MODEL,
+        f"the classifier's size is {size}; for this generator it must be {wanted}",
+    )

@@ -1,0 +1,64 @@
+"""Training the prior over a finished encoder's layouts."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from alterscope_services.core.bundles.manifest import PriorSpec
+from alterscope_services.generator.prior import Prior
+from alterscope_services.offline.training.gan import Autoencoder
+from alterscope_services.offline.training.generator import Batches
+from alterscope_services.offline.training.run import Run
+
+LAYOUTS = 4000
+BATCH = 16
+LEARNING_RATE = 3e-3
+
+
+def specify_prior(model: Autoencoder) -> PriorSpec:
+    """Wider than the grid of a layout is deep, or it couldn't tell the noise in it."""
+    strides = model.generator_spec.map_strides[: model.spec.coarse_maps]
+    return PriorSpec(channels=max(96, 2 * sum((strides[0] // stride) ** 2 for stride in strides)), blocks=6)
+
+
+def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work: Path, name: str) -> Prior:
+    torch.manual_seed(seed)
+    prior = Prior(specify_prior(model), model.generator_spec, model.spec)
+    grids, colours, labels = _encode(model, prior, batches, min(LAYOUTS, 8 * len(batches.examples)), seed)
+    for label in range(model.labels):
+        prior.palette_mean[label] = colours[labels == label].mean(0)
+        prior.palette_spread[label] = torch.linalg.cholesky(
+            colours[labels == label].T.cov() + 1e-6 * torch.eye(6)
+        )
+    optimizer = torch.optim.AdamW(prior.parameters(), betas=(0.9, 0.99), fused=True)
+
+    def step(number: int, rng: np.random.Generator) -> dict[str, float]:
+        decay = (1 + math.cos(math.pi * number / (steps + 1))) / 2
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, number / 50) * decay
+        chosen = torch.randint(len(grids), (BATCH,))
+        # Most times fall early in the flow, where the large structures are decided.
+        noise, time = torch.randn_like(grids[chosen]), (torch.randn(BATCH, 1) - 0.5).sigmoid()
+        between = noise.lerp(grids[chosen], time[:, :, None, None])
+        velocity = prior(between, time, F.one_hot(labels[chosen], model.labels).float())
+        loss = F.mse_loss(velocity, grids[chosen] - noise)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return {"loss": loss.item()}
+
+    Run(work, name, steps, seed, str(seed)).loop({"prior": prior, "optimizer": optimizer}, step)
+    return prior.eval()
+
+
+@torch.no_grad()
+def _encode(model: Autoencoder, prior: Prior, batches: Batches, count: int, seed: int) -> list[Tensor]:
+    rng, parts = np.random.default_rng(seed), []
+    for _ in range(0, count, 8):
+        batch = batches.draw(8, batches.preprocessing.size, rng)
+        _, palette, *maps = model.encoder(batch.images)
+        parts.append((prior.fold(maps), torch.cat([palette[:, 0], palette[:, 1].log()], 1), batch.labels))
+    return [torch.cat(part) for part in zip(*parts, strict=True)]

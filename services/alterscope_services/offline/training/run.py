@@ -1,0 +1,106 @@
+"""The loop that every training shares: progress, checkpoints, sample sheets and resume."""
+
+import io
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch import Tensor
+from torchvision.utils import save_image
+
+from alterscope.errors import AlterscopeError, Reason
+from alterscope.files import write_atomically
+from alterscope_services.offline.training.parallel import rank
+
+CHECKPOINT_SECONDS = 120
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any], /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """One network's training, kept in `folder` under `name`."""
+
+    folder: Path
+    name: str
+    steps: int
+    seed: int
+    recipe: str  # describes the data and the options; a checkpoint resumes only under the same recipe
+
+    def loop(
+        self,
+        state: Mapping[str, Stateful],
+        step: Callable[[int, np.random.Generator], dict[str, float]],
+        sheet: Callable[[], Tensor] | None = None,
+    ) -> None:
+        """Call `step` until `steps` are done, going on from the checkpoint if there is one.
+
+        Each step is seeded by its number, so a resumed run ends with the weights of an unbroken one.
+        `sheet` draws the pictures [rows, columns, 3, H, W] that are saved beside each checkpoint.
+        """
+        console = Console(stderr=True, soft_wrap=True, highlight=False, quiet=rank() > 0)
+        first = self._resume(state)
+        if first:
+            console.print(f"{self.name}: resuming after step {first}")
+        saved = time.monotonic()
+        history: dict[str, list[float]] = defaultdict(list)
+        with Progress(console=console, transient=True) as progress:
+            for number in progress.track(range(first + 1, self.steps + 1), description=self.name):
+                rng = np.random.default_rng([self.seed, number, rank()])
+                torch.manual_seed(rng.integers(2**63))
+                for key, value in step(number, rng).items():
+                    if not math.isfinite(value):
+                        raise AlterscopeError(
+                            Reason.DIVERGED,
+                            f"{self.name} diverged at step {number}: {key} is {value}; "
+                            f"remove {self._checkpoint} and start again with a lower --learning-rate",
+                        )
+                    history[key].append(value)
+                if not rank() and (number == self.steps or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                    self._save(state, number)
+                    if sheet:
+                        self._save_sheet(sheet(), number)
+                    means = "  ".join(f"{key} {fmean(values):.3f}" for key, values in history.items())
+                    console.print(f"{self.name}: step {number}/{self.steps}  {means}")
+                    saved, history = time.monotonic(), defaultdict(list)
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.folder / f"{self.name}.pt"
+
+    def _resume(self, state: Mapping[str, Stateful]) -> int:
+        if not self._checkpoint.exists():
+            return 0
+        checkpoint = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+        if checkpoint["recipe"] != self.recipe or checkpoint["step"] > self.steps:
+            raise AlterscopeError(
+                Reason.ALREADY_EXISTS,
+                f"{self._checkpoint} is from a run with other data or options, or more steps; "
+                "repeat that run's command, or remove the file to start again",
+            )
+        for name, part in state.items():
+            part.load_state_dict(checkpoint["state"][name])
+        return int(checkpoint["step"])
+
+    def _save(self, state: Mapping[str, Stateful], number: int) -> None:
+        buffer = io.BytesIO()
+        parts = {name: part.state_dict() for name, part in state.items()}
+        torch.save({"recipe": self.recipe, "step": number, "state": parts}, buffer)
+        write_atomically(self._checkpoint, buffer.getvalue())
+
+    def _save_sheet(self, pictures: Tensor, number: int) -> None:
+        save_image(
+            pictures.flatten(0, 1), self.folder / f"{self.name}-{number:06}.png", nrow=pictures.shape[1]
+        )

@@ -1,0 +1,160 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from alterscope_services.classifier.scoring import CLASSIFIER
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines.cache import SOURCES, code_version
+from alterscope_services.core.engines.engine import Engines
+from alterscope_services.core.engines.export import export_onnx
+from alterscope_services.core.engines.network import Blueprint, Network
+from alterscope_services.core.engines.onnx_runtime import open_network
+from alterscope_services.core.engines.parity import probe_inputs
+from alterscope_services.core.settings import Settings, read_settings
+from alterscope_services.encoder.servicer import ENCODER
+from alterscope_services.explainer.network import Gradient
+from alterscope_services.explainer.probe import GRADIENT
+from alterscope_services.generator.blueprints import MAPPING, PRIOR, SYNTHESIS
+from support import fails
+
+NETWORKS = [
+    (CLASSIFIER, ("pixels", "layer2", "layer4")),
+    (GRADIENT, ("layer4",)),
+    (ENCODER, ()),
+    (MAPPING, ()),
+    (SYNTHESIS, ()),
+    (PRIOR, ()),
+]
+
+
+@pytest.mark.parametrize(("blueprint", "arguments"), NETWORKS)
+def test_onnx_runtime_agrees_with_pytorch(blueprint, arguments):
+    network, rng = Network(Catalog().named("colon"), blueprint, arguments), np.random.default_rng(0)
+    inputs = [rng.random((5, *shape), np.float32) for shape in network.build()[1]]
+    ours = open_network(network, Settings())(*inputs)  # which, unlike `Engines`, never falls back to PyTorch
+    reference = Engines(Settings(engine="torch"))[network](*inputs)
+    for got, wanted in zip(ours, reference, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def test_every_rewritten_backward_operator_agrees_with_autograd():
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        nn.Conv2d(3, 8, 4, stride=2, padding=1),
+        nn.BatchNorm2d(8),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(8, 12, (1, 3), padding=(0, 2), dilation=2, groups=4),
+        nn.BatchNorm2d(12),
+        nn.Conv2d(12, 12, 1),
+        nn.BatchNorm2d(12, affine=False),
+        nn.MaxPool2d(2, 1, ceil_mode=True),
+        nn.AvgPool2d(3, 1, 1),
+        nn.Conv2d(12, 12, 2, padding=1),
+        nn.BatchNorm2d(12),
+        nn.ReLU(),
+        nn.Conv2d(12, 12, 1),
+        nn.AvgPool2d(2),
+        nn.Conv2d(12, 4, 3, stride=2),
+        nn.ConvTranspose2d(4, 4, 3, stride=2),
+        nn.Hardswish(),
+        nn.GroupNorm(2, 4),
+        nn.GELU(),
+        nn.SiLU(),
+        nn.Flatten(),
+        nn.LazyLinear(2),
+    )
+    x, weights = torch.randn(1, 3, 65, 65), torch.tensor([[0.0, 1]])
+    network(x * 3 + 1)  # gives batch norm statistics of its own
+    gradient = Gradient(network.eval().requires_grad_(False))
+    session = onnxruntime.InferenceSession(export_onnx(gradient, [(3, 65, 65), (2,)]))
+    (got,) = session.run(
+        None, {i.name: v.numpy() for i, v in zip(session.get_inputs(), (x, weights), strict=True)}
+    )
+    wanted = gradient(x, weights).numpy()
+    np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def build_unexportable(bundle):
+    return Gradient(nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())), [(1, 4, 4), (4,)]
+
+
+def test_a_network_that_cannot_be_exported_runs_on_pytorch(monkeypatch, caplog):
+    monkeypatch.setattr(Network, "build", build_unexportable)
+    engine = Engines(Settings(engine="onnx"))[
+        Network(Catalog().named("colon"), Blueprint("odd", "odd:build_odd"))
+    ]
+    (gradient,) = engine(np.zeros((1, 1, 4, 4), np.float32), np.float32([[4, 0, 0, 0]]))
+    assert np.array_equal(gradient[0, 0], np.kron([[1, 0], [0, 0]], np.ones((2, 2))))
+    assert "runs on PyTorch" in caplog.text
+
+
+def test_a_torch_without_the_private_tracer_runs_gradients_eagerly(tiny, tmp_path, monkeypatch, caplog):
+    network = Network(Bundle.open(tiny), GRADIENT, ("layer4",))
+    inputs = probe_inputs(network.build()[1])
+    monkeypatch.delattr("torch._decomp.core_aten_decompositions")
+    got, wanted = (Engines(Settings(engine=e, cache=tmp_path))[network](*inputs) for e in ("onnx", "torch"))
+    assert np.array_equal(got, wanted)
+    assert "runs on PyTorch" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_stale"),
+    [("generator/ops.py", True), ("core/bundles/weights.py", True), ("frontends/web.py", False)],
+)
+def test_an_edit_to_any_code_that_a_network_imports_changes_its_key(tmp_path, edited, is_stale):
+    package, module = "alterscope_services", "alterscope_services.generator.network"
+    shutil.copytree(SOURCES / package, tmp_path / package, ignore=shutil.ignore_patterns("shipped"))
+    with (tmp_path / package / edited).open("a") as file:
+        file.write("EDITED = True\n")
+    assert (code_version(module, tmp_path) != code_version(module, SOURCES)) == is_stale
+
+
+def test_a_server_never_loads_torch_even_to_export(tiny, tmp_path):
+    script = """
+import pathlib, sys, time, numpy, psutil
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.orchestrator.embedded import embedded_model
+model = embedded_model(Bundle.open(pathlib.Path(sys.argv[1])))
+print(model.logits(numpy.zeros((1, 64, 64, 3), "uint8")).size)
+(helper,) = psutil.Process().children()
+while helper.is_running():
+    time.sleep(0.1)
+print("torch" in sys.modules, "onnxruntime" in sys.modules)
+"""
+    environment = os.environ | {"ALTERSCOPE_ENGINE": "", "ALTERSCOPE_CACHE": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", script, tiny], env=environment, timeout=300)
+    assert printed.split() == [b"2", b"False", b"True"]
+    assert len(list(tmp_path.glob("onnx/*.onnx"))) == 1
+
+
+def test_an_export_leaves_no_batch_norm_for_the_runtime(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    network = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8))
+    onnxruntime.InferenceSession(export_onnx(network, [(3, 8, 8)]), options)
+    assert [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node] == ["Conv"]
+
+
+def test_gradients_side_by_side_equal_those_one_at_a_time(tiny):
+    network = Network(Bundle.open(tiny), GRADIENT, ("pixels",))
+    inputs = probe_inputs(network.build()[1], 7)
+    alone, together = (Engines(Settings(engine="onnx", threads=n))[network](*inputs)[0] for n in (1, 3))
+    assert np.array_equal(alone, together)
+    assert not np.array_equal(alone[0], alone[1])
+
+
+def test_a_bad_setting_is_named(monkeypatch):
+    monkeypatch.setenv("ALTERSCOPE_ENGINE", "abacus")
+    with fails("INVALID_ARGUMENT", "ALTERSCOPE_ENGINE is 'abacus'"):
+        read_settings()

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from PIL import Image
+from torchvision import transforms
+
+from alterscope import Region
+from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.core.imaging.fit import fit
+from samples import texture
+from support import fails
+
+IMAGE = Image.fromarray(texture("dots", size=300)[:211])
+
+
+def test_a_region_is_cut_exactly():
+    view = fit(IMAGE, Preprocessing(size=64), Region(10, 20, 64, 64))
+    assert np.array_equal(view.pixels, np.asarray(IMAGE)[20:84, 10:74])
+    assert view.region == (10, 20, 64, 64)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_a_crop_is_torchvisions_resize_and_centre_crop(interpolation):
+    resize = transforms.Resize(128, transforms.InterpolationMode(interpolation))
+    view = fit(IMAGE, Preprocessing(size=112, crop=0.875, interpolation=interpolation))
+    assert np.abs(view.pixels.astype(int) - transforms.CenterCrop(112)(resize(IMAGE))).max() <= 1
+    assert view.region == (56, 13, 185, 185)  # torchvision cuts at (34, 8) of 181 x 128
+
+
+@pytest.mark.parametrize("region", [(-1, 0, 9, 9), (0, 0, 0, 9), (250, 0, 51, 9), (0, 200, 9, 12)])
+def test_a_region_outside_the_image_is_refused(region):
+    with fails("INVALID_ARGUMENT", "300 x 211"):
+        fit(IMAGE, Preprocessing(), Region(*region))
