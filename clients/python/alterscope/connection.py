@@ -7,7 +7,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -74,6 +74,26 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+class _Requests:
+    """A stream of requests that keeps what went wrong in making them, which gRPC would only log."""
+
+    def __init__(self, make: Callable[[], Iterator[object]]) -> None:
+        self._requests = iter(make())
+        self.fault: Exception | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> object:
+        try:
+            return next(self._requests)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self.fault = error
+            raise
+
+
 class Connection:
     """`address` is "host:port", whose every address is used, or "ipv4:ADDRESS:PORT,ADDRESS:PORT".
 
@@ -100,7 +120,11 @@ class Connection:
     def stream(
         self, method: str, request: object, timeout: float | None, metadata: Metadata = ()
     ) -> Responses:
-        """The responses. After a retry they start again from the first."""
+        """The responses. After a retry they start again from the first.
+
+        Where the method takes a stream, `request` is a function that returns an iterator of requests.
+        It is called afresh for each try.
+        """
         return self._retry(method, request, timeout, metadata, streams=True)
 
     def close(self) -> None:
@@ -115,9 +139,9 @@ class Connection:
             if self._closed:
                 raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
             start, left = getattr(self._current_stub(), method), deadline and deadline - time.monotonic()
-            call = (start if streams else start.future)(
-                request, timeout=left, metadata=[*metadata, *bearer(self._credentials.token_file).items()]
-            )
+            headers = [*metadata, *bearer(self._credentials.token_file).items()]
+            sent = _Requests(request) if callable(request) else request
+            call = (start if streams else start.future)(sent, timeout=left, metadata=headers)
             try:
                 ON_CALL.get(lambda _: None)(call)
                 yield from call if streams else [call.result()]
@@ -125,6 +149,8 @@ class Connection:
             except grpc.FutureCancelledError:
                 raise AlterscopeError(Reason.CANCELLED, "the call was cancelled") from None
             except grpc.RpcError as error:
+                if isinstance(sent, _Requests) and sent.fault:
+                    raise sent.fault from None
                 failure = from_rpc_error(error)
                 if failure.reason == Reason.CANCELLED and not call.cancelled():
                     failure = AlterscopeError(Reason.UNAVAILABLE, "the call failed: the server is stopping")
