@@ -81,7 +81,7 @@ def test_a_dicom_files_frame_maps_and_download(page, url):
     with page.expect_download() as archive:
         page.click("#dicom")
     assert "segmentation-1.dcm" in zipfile.ZipFile(archive.value.path()).namelist()
-    for key, title in enumerate(["CAM", "Grad-CAM", "Gradients", "SmoothGrad", "SHAP", "LIME"], 2):
+    for key, title in enumerate(page.locator("#methods button").all_inner_texts()[1:7], 2):
         page.keyboard.press(str(key))
         expect(page.locator("#summary")).to_contain_text(f". {title} finds")
     page.locator("#opacity").fill("0.25")

@@ -1,6 +1,7 @@
 """The viewer's routes. The page sends the image with each call, so the server keeps nothing."""
 
 import asyncio
+import dataclasses
 import functools
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -49,7 +50,7 @@ def create_viewer(client: aio.Client) -> FastAPI:
 
     @app.get("/api/models")
     async def models() -> list[dict[str, Any]]:
-        return [vars(model) for model in await client.models() if model.classifies]
+        return [dataclasses.asdict(model) for model in await client.models() if model.classifies]
 
     @app.get("/api/samples/photograph")
     def photograph() -> Response:

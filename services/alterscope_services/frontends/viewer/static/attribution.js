@@ -2,8 +2,6 @@
 import { $, element, fill, press } from "./dom.js";
 import { Pane, Zoom } from "./pane.js";
 
-const METHODS = { scim: "SCIM", cam: "CAM", gradcam: "Grad-CAM", gradients: "Gradients", smoothgrad: "SmoothGrad", shap: "SHAP", lime: "LIME" };
-const LEGENDS = { scim: "the outline is the model's evidence, not a lesion", shap: "red is for the class, and blue against", lime: "red is for the class, and blue against" };
 const PANELS = { input: "Input", "shap-mask": "SHAP mask", "cam-mask": "CAM mask", intersection: "Intersection", outline: "Outline" };
 const [plain, mapped] = [new Pane(), new Pane()];
 const zoom = new Zoom([plain, mapped], $("attribution").querySelector(".zoom"));
@@ -23,22 +21,20 @@ export const attribution = {
   call: "explain",
   needsImage: true,
   worksWith: () => true,
-  defaults: (model) => ({ method: model.has_gradients ? "scim" : "lime" }),
+  defaults: (model) => ({ method: model.methods[0].name }),
   keys: { ...zoom.keys, ArrowLeft: () => fade(-2), ArrowRight: () => fade(2) },
   connect(choose) {
-    Object.entries(METHODS).forEach(([method, title], index) => {
-      const button = element("button", { value: method, onclick: () => choose({ method }) }, title);
-      $("methods").append(button);
-      this.keys[index + 1] = () => button.click();
-    });
+    $("methods").onclick = (event) => event.target.value && choose({ method: event.target.value });
+    for (let key = 1; key <= 9; key++) this.keys[key] = () => $("methods").children[key - 1]?.click();
     $("evidence").onchange = () => choose({ target: $("evidence").value });
   },
   show(result, { model, classified }) {
-    for (const button of $("methods").children) button.disabled = !model.has_gradients && button.value !== "lime";
+    const { title, legend } = model.methods.find(({ name }) => name === result.method);
+    $("methods").replaceChildren(...model.methods.map((method) => element("button", { value: method.name }, method.title)));
     press($("methods"), (button) => button.value === result.method);
     fill($("evidence"), model.classes, result.target);
     plain.show(classified.picture, "The image", classified.isSynthetic);
-    mapped.show(classified.picture, `${METHODS[result.method]}: ${LEGENDS[result.method] ?? "brighter is more evidence"}`, classified.isSynthetic);
+    mapped.show(classified.picture, `${title}: ${legend}`, classified.isSynthetic);
     overlay.src = result.overlay;
     $("panels").replaceChildren(...Object.entries(result.panels).map(([name, picture]) => new Pane().show(picture, PANELS[name], classified.isSynthetic)));
     if (shown !== classified) zoom.set(1, 0, 0);
