@@ -13,12 +13,12 @@ from alterscope_services.core.serving.rpc import Context, checked, rpc, within
 class ClassifierService(NetworkService):
     def warm(self, bundle: Bundle) -> None:
         if bundle.manifest.classifier:
-            run_classifier(self.engines, bundle, np.zeros((1, bundle.size, bundle.size, 3), np.uint8))
+            run_classifier(self.engines, bundle, np.zeros((1, *bundle.shape, 3), np.uint8))
 
     @rpc
     def Predict(self, request: PredictRequest, context: Context = None) -> PredictResponse:
         bundle = self.open(request.model)
-        images = checked(request.images, "images", np.uint8, None, bundle.size, bundle.size, 3)
+        images = checked(request.images, "images", np.uint8, None, *bundle.shape, 3)
         within("the number of images", len(images), 1, MAX_BATCH)
         forward = run_classifier(self.engines, bundle, images)
         if request.skip_domain_check:

@@ -27,7 +27,7 @@ class ExplainerService(NetworkService):
         if bundle.manifest.classifier and bundle.classifier.has_gradients:
             request = AttributeRequest(
                 model=bundle.version,
-                image=pack(np.zeros((bundle.size, bundle.size, 3), np.uint8)),
+                image=pack(np.zeros((*bundle.shape, 3), np.uint8)),
                 method=common_pb2.METHOD_CAM,
                 allow_out_of_domain=True,
             )
@@ -41,7 +41,7 @@ class ExplainerService(NetworkService):
 
     def _attribute(self, request: AttributeRequest) -> Steps[Attribution]:
         bundle = self.open(request.model)
-        image = checked(request.image, "image", np.uint8, bundle.size, bundle.size, 3)
+        image = checked(request.image, "image", np.uint8, *bundle.shape, 3)
         method, samples = _checked_method(request)
         if method.needs_gradients:
             require_gradients(bundle)

@@ -5,9 +5,11 @@ from PIL import Image
 
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.classifier.admission import count_image, is_outside
+from alterscope_services.core.engines.service import MAX_BATCH
+from alterscope_services.core.imaging.fit import fit
 from alterscope_services.core.imaging.jpeg import preview
 from alterscope_services.core.reports.pages import report, verdict
-from alterscope_services.core.serving.rpc import checked
+from alterscope_services.core.serving.rpc import checked, within
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.subject import Subject
@@ -30,8 +32,12 @@ def classify(subject: Subject, brief: bool) -> pb.ClassifyResponse:
 
 
 def classify_tiles(model: Model, request: pb.ClassifyTilesRequest) -> pb.ClassifyTilesResponse:
+    """Each tile is cropped and resized as a whole image is, so that a scan scores what it explains."""
     bundle, response = model.bundle, pb.ClassifyTilesResponse()
-    for scores in model.score(checked(request.tiles, "tiles", np.uint8, None, bundle.size, bundle.size, 3)):
+    tiles = checked(request.tiles, "tiles", np.uint8, None, None, None, 3)
+    within("the number of tiles", len(tiles), 1, MAX_BATCH)
+    seen = [fit(Image.fromarray(tile), bundle.classifier.preprocessing).pixels for tile in tiles]
+    for scores in model.score(np.stack(seen)):
         count_image(bundle, scores)
         outside = is_outside(scores)
         prediction = (

@@ -175,5 +175,5 @@ def _scim(subject: Subject, parameters: pb.ExplanationParameters) -> Steps[Findi
         "Intersection": pictures.spotlight(seen, result.mask),
         "Outline": pictures.outline(seen, result.mask),
     }
-    drawn = pictures.outline(subject.canvas.crop(subject.view.region), result.mask)
+    drawn = pictures.outline(subject.canvas.crop(subject.view.region), result.mask, subject.canvas.small.size)
     return Finding(shap, result.values, result.mask, drawn, images)

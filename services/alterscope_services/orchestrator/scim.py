@@ -36,8 +36,8 @@ def strong(values: np.ndarray, threshold: float) -> np.ndarray:
 
 def smooth(values: np.ndarray) -> np.ndarray:
     """Pool a fine map's evidence over a neighbourhood, so that a threshold gives regions and not specks."""
-    return scipy.ndimage.gaussian_filter(values, SMOOTHING * len(values) / REFERENCE_SIZE)
+    return scipy.ndimage.gaussian_filter(values, SMOOTHING * min(values.shape) / REFERENCE_SIZE)
 
 
 def _dilate(mask: np.ndarray, side: int) -> np.ndarray:
-    return scipy.ndimage.maximum_filter(mask, 2 * round(side // 2 * len(mask) / REFERENCE_SIZE) + 1)
+    return scipy.ndimage.maximum_filter(mask, 2 * round(side // 2 * min(mask.shape) / REFERENCE_SIZE) + 1)

@@ -30,3 +30,26 @@ def test_a_crop_is_torchvisions_resize_and_centre_crop(interpolation):
 def test_a_region_outside_the_image_is_refused(region):
     with fails("INVALID_ARGUMENT", "300 x 211"):
         fit(IMAGE, Preprocessing(), Region(*region))
+
+
+@pytest.mark.parametrize(
+    ("how", "steps"),
+    [
+        ({"width": 96}, [transforms.Resize((48, 96))]),
+        ({"crop": 0.75, "stretch": True}, [transforms.Resize((64, 64)), transforms.CenterCrop(48)]),
+        ({"channels": 1}, [transforms.Grayscale(3), transforms.Resize((48, 48))]),
+        (
+            {"interpolation": "linear"},
+            [transforms.PILToTensor(), transforms.Resize((48, 48), antialias=False), transforms.ToPILImage()],
+        ),
+    ],
+    ids=["wide", "stretched-crop", "grey", "no-antialiasing"],
+)
+def test_other_transforms_give_torchvisions_pixels(how, steps):
+    view = fit(IMAGE, Preprocessing(size=48, **how))
+    assert np.abs(view.pixels.astype(int) - transforms.Compose(steps)(IMAGE)).max() <= 1
+
+
+def test_a_wide_crop_keeps_the_proportions():
+    assert fit(IMAGE, Preprocessing(size=50, width=100, crop=1)).region == (0, 30, 300, 150)
+    assert fit(IMAGE, Preprocessing(size=100, width=50, crop=1)).region == (97, 0, 106, 211)

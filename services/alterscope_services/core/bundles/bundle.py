@@ -1,5 +1,6 @@
 """Reading one bundle."""
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -65,6 +66,10 @@ class Bundle:
             raise _damaged(self.name, f"{file} doesn't match its hash in {MANIFEST}; copy the bundle again")
         return content
 
+    def has(self, part: str) -> bool:
+        """A model that was given no examples has no domain, background or appearance."""
+        return f"{part}.safetensors" in self.manifest.files
+
     def arrays(self, part: str) -> dict[str, np.ndarray]:
         try:
             return safetensors.numpy.load(self.read(f"{part}.safetensors"))
@@ -86,19 +91,20 @@ class Bundle:
 
     @property
     def size(self) -> int:
+        """The side of a bundle with a generator, whose images are square; otherwise the height."""
         return self.classifier.preprocessing.size if self.manifest.classifier else self.generator.size
 
     @property
     def shape(self) -> tuple[int, int]:
         """The height and the width of the images that its networks take or draw."""
-        return self.size, self.size
+        return self.classifier.preprocessing.shape if self.manifest.classifier else (self.size, self.size)
 
     @property
     def drawn_classes(self) -> list[str]:
         """The names of the generator's labels."""
         return self.generator.classes or self.classes
 
-    @property
+    @functools.cached_property
     def head(self) -> Head:
         return choose_head(self.classifier, self.classes)
 

@@ -7,9 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 MANIFEST = "manifest.json"
 CARD = "README.md"
 ROC = "roc.png"  # the card's picture
+AUDIT = "audit.json"
+PROGRAM = "classifier.json"  # the operators of a classifier that no library builds
 FORMAT_VERSION = 2  # every field that format 1 lacks has a default, so that format opens as it is
 
 Task = Literal["multiclass", "multilabel", "regression"]
+# Pillow's filters, and "linear": bilinear with no antialiasing, as in OpenCV and TensorFlow.
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming", "linear"]
 
 
 class Spec(BaseModel):
@@ -19,14 +23,26 @@ class Spec(BaseModel):
 class Preprocessing(Spec):
     """How a picture becomes the classifier's input."""
 
-    size: PositiveInt = 224
-    # None stretches the whole picture to a square. A number takes the central square whose side
-    # is that share of the shorter edge, as `Resize(size / crop)` and `CenterCrop(size)` do.
+    size: PositiveInt = 224  # the height, and the width unless that is given
+    width: PositiveInt | None = None
+    # None stretches the whole picture to the input. A number takes the centre, whose side is that
+    # share of the shorter edge, as `Resize(size / crop)` and `CenterCrop(size)` do.
     crop: Annotated[float, Field(gt=0, le=1)] | None = None
-    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    stretch: bool = False  # `crop` is a share of each edge, as after `Resize((size / crop, size / crop))`
+    interpolation: Interpolation = "bilinear"
+    grey: bool = False  # colours are dropped first
+    channels: Literal[1, 3] = 3  # a single channel is grey, under the first `mean` and `std`
     bgr: bool = False  # the network, `mean` and `std` have blue first
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.width or self.size
+
+    @property
+    def drops_colour(self) -> bool:
+        return self.grey or self.channels == 1
 
 
 class Calibration(Spec):
@@ -37,7 +53,7 @@ class Calibration(Spec):
 
 
 class ClassifierSpec(Spec):
-    library: Literal["timm", "torchvision", "onnx"] = "timm"
+    library: Literal["timm", "torchvision", "program", "onnx"] = "timm"
     arch: str = Field(pattern=r"^\w+$")  # the library's name for it; never a path or a hub address
     task: Task = "multiclass"
     calibration: Calibration | None = None
@@ -52,7 +68,7 @@ class ClassifierSpec(Spec):
 
     @property
     def has_gradients(self) -> bool:
-        """An ONNX file only runs forward, and has no layers."""
+        """An ONNX file that couldn't be turned into a program only runs forward, and has no layers."""
         return self.library != "onnx"
 
     @property
@@ -124,7 +140,11 @@ class Manifest(Spec):
             self._check_classifier(self.classifier)
         if (self.encoder and not self.generator) or (self.prior and not self.encoder):
             raise ValueError("an encoder needs a generator, and a prior needs an encoder")
-        if self.generator and self.classifier and self.generator.size != self.classifier.preprocessing.size:
+        if (
+            self.generator
+            and self.classifier
+            and {self.generator.size} != set(self.classifier.preprocessing.shape)
+        ):
             raise ValueError("the generator and the classifier differ in size")
         return self
 

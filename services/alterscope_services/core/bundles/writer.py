@@ -8,7 +8,15 @@ from pathlib import Path
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import CARD, FORMAT_VERSION, MANIFEST, ROC, Manifest
+from alterscope_services.core.bundles.manifest import (
+    AUDIT,
+    CARD,
+    FORMAT_VERSION,
+    MANIFEST,
+    PROGRAM,
+    ROC,
+    Manifest,
+)
 
 
 def check_destination(folder: Path, force: bool) -> None:
@@ -26,7 +34,7 @@ def check_destination(folder: Path, force: bool) -> None:
     own = [
         path
         for path in folder.iterdir()
-        if path.name in (MANIFEST, CARD, ROC) or path.suffix in (".safetensors", ".onnx")
+        if path.name in (MANIFEST, CARD, ROC, AUDIT, PROGRAM) or path.suffix in (".safetensors", ".onnx")
     ]
     if others := sorted(path.name for path in folder.iterdir() if path not in own and path.name[0] != "."):
         raise AlterscopeError(

@@ -14,7 +14,7 @@ from alterscope_services.core.bundles.manifest import Preprocessing
 class View:
     """What a model sees of a source image."""
 
-    pixels: np.ndarray  # uint8 [size, size, 3]
+    pixels: np.ndarray  # uint8 [height, width, 3]
     region: Region
 
 
@@ -28,19 +28,49 @@ def fit(image: Image.Image, how: Preprocessing, region: Region | None = None) ->
         )
     if (width, height) != image.size:
         image = image.crop((x, y, x + width, y + height))
-    resampling = Image.Resampling[how.interpolation.upper()]
+    seen_height, seen_width = how.shape
+    if how.drops_colour:
+        image = image.convert("L")
     if how.crop is None:
-        return View(np.asarray(image.resize((how.size, how.size), resampling)), region)
+        return View(_resize(image, how, (0, 0, width, height)), region)
 
     # The roundings are torchvision's, so that an imported model sees the pixels it saw at home.
-    short = int(how.size / how.crop)
-    columns, rows = (short * side // min(image.size) for side in image.size)
-    left, top, scale = round((columns - how.size) / 2), round((rows - how.size) / 2), min(image.size) / short
+    columns, rows = int(seen_width / how.crop), int(seen_height / how.crop)
     across, down = width / columns, height / rows
-    box = (left * across, top * down, (left + how.size) * across, (top + how.size) * down)
-    side = max(1, round(how.size * scale))
-    seen = Region(x + min(round(box[0]), width - side), y + min(round(box[1]), height - side), side, side)
-    return View(np.asarray(image.resize((how.size, how.size), resampling, box)), seen)
+    if not how.stretch:
+        if across < down:
+            rows = columns * height // width
+        else:
+            columns = rows * width // height
+        across = down = min(across, down)
+    shown_width, shown_height = max(1, round(seen_width * across)), max(1, round(seen_height * down))
+    left, top = round((columns - seen_width) / 2), round((rows - seen_height) / 2)
+    box = (
+        left * width / columns,
+        top * height / rows,
+        (left + seen_width) * width / columns,
+        (top + seen_height) * height / rows,
+    )
+    x += min(round(box[0]), width - shown_width)
+    y += min(round(box[1]), height - shown_height)
+    return View(_resize(image, how, box), Region(x, y, shown_width, shown_height))
+
+
+def _resize(image: Image.Image, how: Preprocessing, box: tuple[float, float, float, float]) -> np.ndarray:
+    if how.interpolation == "linear":
+        pixels = _interpolate(np.asarray(image), box[1], box[3], how.shape[0]).swapaxes(0, 1)
+        pixels = _interpolate(pixels, box[0], box[2], how.shape[1]).swapaxes(0, 1)
+        image = Image.fromarray(pixels.round().astype(np.uint8))
+    else:
+        image = image.resize(how.shape[::-1], Image.Resampling[how.interpolation.upper()], box)
+    return np.asarray(image.convert("RGB") if how.drops_colour else image)
+
+
+def _interpolate(rows: np.ndarray, start: float, end: float, count: int) -> np.ndarray:
+    """Each new row from the two old ones round its centre. Pillow has no filter without antialiasing."""
+    centres = (start + (np.arange(count) + 0.5) * (end - start) / count - 0.5).clip(0, len(rows) - 1)
+    shares = (centres % 1).reshape(-1, *[1] * (rows.ndim - 1))
+    return rows[np.floor(centres).astype(int)] * (1 - shares) + rows[np.ceil(centres).astype(int)] * shares
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:

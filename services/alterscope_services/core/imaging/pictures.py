@@ -9,6 +9,11 @@ from PIL import Image, ImageFilter, ImageOps
 from alterscope_services.core.imaging.arrays import resize_map
 
 OUTLINE = (0, 229, 255)  # stands out on both H&E and the retina, also for colour-blind readers
+OUTLINES_ACROSS = 200  # a line this much thinner than the picture survives shrinking to a thumbnail
+FEWEST_OUTLINES_ACROSS = 30  # a wider line would fill the region that it marks
+HEAT = "viridis"  # its greens and yellows occur in neither H&E nor a radiograph
+SIGNED_HEAT = "bwr"
+HEAT_OPACITY = 0.65  # at the map's peak, where the tissue must still show through
 
 
 def sheet(rows: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -28,13 +33,17 @@ def colourise(values: np.ndarray, colormap: str = "inferno") -> Image.Image:
 
 
 def heat(image: Image.Image, values: np.ndarray, signed: bool) -> Image.Image:
-    """A map over the image in grey: dark to bright or, if signed, blue against and red for."""
+    """A map over the image, which keeps its own colours where the map is weak.
+
+    The map runs from dark to bright or, if signed, from blue against to red for.
+    """
     # A few extreme pixels would leave the rest of a pixel-level map dark.
     sizes = np.sort(np.abs(values), axis=None)
     scale = float(sizes[int(0.995 * len(sizes))] or sizes[-1] or 1)
     scaled = resize_map(values / scale, *image.size)
-    colours = colourise(0.5 + scaled / 2, "RdBu_r") if signed else colourise(scaled)
-    return Image.blend(ImageOps.grayscale(image).convert("RGB"), colours, 0.6)
+    colours = colourise(0.5 + scaled / 2, SIGNED_HEAT) if signed else colourise(scaled, HEAT)
+    opacity = Image.fromarray((np.abs(scaled).clip(max=1) * (255 * HEAT_OPACITY)).astype(np.uint8))
+    return Image.composite(colours, image, opacity)
 
 
 def spotlight(image: Image.Image, mask: np.ndarray) -> Image.Image:
@@ -42,9 +51,13 @@ def spotlight(image: Image.Image, mask: np.ndarray) -> Image.Image:
     return Image.composite(image, Image.fromarray(np.asarray(image) >> 2), stencil(mask, image.size))
 
 
-def outline(image: Image.Image, mask: np.ndarray) -> Image.Image:
-    """The image, with a line just inside the mask's edge."""
-    width = max(2, round(max(image.size) / 150))
+def outline(image: Image.Image, mask: np.ndarray, shown_in: tuple[int, int] | None = None) -> Image.Image:
+    """The image, with a line just inside the mask's edge.
+
+    If the image is a part of a picture of the size `shown_in`, the line is wide enough to be seen on that.
+    """
+    wanted = max(shown_in or image.size) / OUTLINES_ACROSS
+    width = max(2, round(min(wanted, max(image.size) / FEWEST_OUTLINES_ACROSS)))
     inside = ImageOps.expand(stencil(mask, image.size), width)
     core = inside.filter(ImageFilter.BoxBlur(width)).point([0] * 255 + [255])
     edge = ImageOps.crop(Image.composite(Image.new("L", inside.size), inside, core), width)
