@@ -69,7 +69,9 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+        yield playwright.chromium.launch(
+            executable_path=program("chromium"), args=["--disable-background-networking"]
+        )
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 import contextlib
 import operator
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -23,6 +25,7 @@ from alterscope.results import (
     Tile,
 )
 from alterscope.slides import open_slide
+from alterscope.text import printable
 from alterscope.v1 import common_pb2
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
@@ -51,7 +54,8 @@ class Client:
 
     An `image` is a path, a file's bytes, a PIL image or a uint8 RGB array. A `region` is (x, y, width,
     height) in the upright image, and `frame` counts from 0 in a file that has several. In a slide, the
-    region is in level-0 pixels. `dicom` asks for DICOM objects for a DICOM image's study. `progress` is
+    region is in level-0 pixels. `dicom` asks for DICOM objects for a DICOM image's study. `name` is
+    what the report calls the image; by default, its file's name. `progress` is
     called with a stage's name and the share of it that is done.
     Arguments left at None take the server's default, and a result's `parameters` say what that was.
     """
@@ -74,10 +78,11 @@ class Client:
         frame: int | None = None,
         allow_out_of_domain: bool = False,
         dicom: bool = False,
+        name: str | None = None,
         brief: bool = False,
     ) -> Classification:
         """The classifier's decision. With `brief` the report holds only the summary, which is quicker."""
-        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom)
+        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom, name)
         return Classification(self._call("Classify", pb.ClassifyRequest(subject=subject, brief=brief)))
 
     def classify_tiles(
@@ -97,6 +102,8 @@ class Client:
         model: str,
         *,
         target: str | None = None,
+        value: float | None = None,
+        cause: str | None = None,
         strategy: str = "minimal",
         samples: int | None = None,
         frames: int | None = None,
@@ -106,19 +113,25 @@ class Client:
         frame: int | None = None,
         allow_out_of_domain: bool = False,
         dicom: bool = False,
+        name: str | None = None,
         progress: OnProgress | None = None,
     ) -> Counterfactual:
-        """The same image, redrawn until the decision turns to `target`."""
+        """The same image, changed as plainly as possible until the decision turns to `target`.
+
+        A regression needs the `value` to move to. `cause` asks for a change of that one factor.
+        """
         parameters = _message(
             pb.CounterfactualParameters,
             target=target,
+            value=value,
+            cause=cause and _enum(pb.Cause, cause),
             strategy=_enum(pb.Strategy, strategy),
             samples=samples,
             frames=frames,
             alternatives=alternatives,
             seed=seed,
         )
-        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom)
+        subject = _subject(image, model, region, frame, allow_out_of_domain, dicom, name)
         request = pb.FindCounterfactualRequest(subject=subject, parameters=parameters)
         return Counterfactual(self._stream("FindCounterfactual", request, progress))
 
@@ -138,6 +151,7 @@ class Client:
         frame: int | None = None,
         allow_out_of_domain: bool = False,
         dicom: bool = False,
+        name: str | None = None,
         progress: OnProgress | None = None,
     ) -> Explanation:
         """Where the classifier found evidence for `target`."""
@@ -152,7 +166,8 @@ class Client:
             seed=seed,
         )
         request = pb.ExplainRequest(
-            subject=_subject(image, model, region, frame, allow_out_of_domain, dicom), parameters=parameters
+            subject=_subject(image, model, region, frame, allow_out_of_domain, dicom, name),
+            parameters=parameters,
         )
         return Explanation(self._stream("Explain", request, progress))
 
@@ -239,15 +254,23 @@ def _subject(
     frame: int | None,
     allow_out_of_domain: bool,
     dicom: bool = False,
+    name: str | None = None,
 ) -> pb.Subject:
+    if name is None and isinstance(image, str | os.PathLike):
+        name = Path(image).name
     subject = _message(
-        pb.Subject, model=model, frame=frame, allow_out_of_domain=allow_out_of_domain, dicom=dicom
+        pb.Subject,
+        model=model,
+        frame=frame,
+        allow_out_of_domain=allow_out_of_domain,
+        dicom=dicom,
+        name=name and printable(name),
     )
     box = None if region is None else _region(region)
     if frame is None and not dicom and (slide := open_slide(image)):
         with slide:
             subject.image = read_image(slide.tile(box and Region(box.x, box.y, box.width, box.height)))
-        subject.MergeFrom(pb.Subject(slide_region=box))
+        subject.MergeFrom(pb.Subject(slide_region=box, microns_per_pixel=slide.microns_per_pixel))
     else:
         subject.image = read_image(image)
         subject.MergeFrom(pb.Subject(region=box))

@@ -5,11 +5,16 @@ import io
 from collections.abc import Iterable
 from pathlib import Path
 
-from ftfy import guess_bytes
-
 
 def read_text(path: Path) -> str:
+    from ftfy import guess_bytes
+
     return guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
+
+
+def printable(text: str) -> str:
+    """A file's name may hold anything. This escapes what a terminal would act on, or UTF-8 can't hold."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:

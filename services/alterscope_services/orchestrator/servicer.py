@@ -8,6 +8,7 @@ import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import ModelVersion
+from alterscope_services.audit.stored import read_caution
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.imaging.pictures import colourise
@@ -113,6 +114,7 @@ def _describe(bundle: Bundle) -> pb.Model:
         generates=bool(manifest.generator),
         counterfactuals=bool(manifest.classifier and manifest.encoder),
         card=bundle.card,
+        caution=read_caution(bundle),
         methods=list_methods(bundle),
         task=manifest.classifier.task if manifest.classifier else "",
         input_height=bundle.shape[0],

@@ -12,13 +12,18 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import Region
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Scores
+from alterscope_services.audit.stored import read_caution
 from alterscope_services.classifier.admission import admit, is_outside
 from alterscope_services.core.imaging.canvas import Canvas
 from alterscope_services.core.imaging.decode import decode, is_dicom
 from alterscope_services.core.imaging.fit import View, fit
+from alterscope_services.core.imaging.png import is_synthetic
 from alterscope_services.core.serving.metrics import STAGE
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.locating import locate_disc
+
+LONGEST_NAME = 255  # as on most file systems
+SIDES = {"R": "right", "L": "left"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,36 @@ class Subject:
             region=pb.Region(**seen._asdict()),
             frame=self.frame,
             out_of_domain=is_outside(scores),
+            image_name=self._describe(),
+            synthetic=is_synthetic(self.file),
+            caution=read_caution(self.model.bundle),
+            microns_per_pixel=self._scale(seen),
         )
+
+    def _describe(self) -> str:
+        """No patient's name or id, since reports get passed on."""
+        parts = [self.asked.name[:LONGEST_NAME], "" if self.frame is None else f"frame {self.frame}"]
+        if is_dicom(self.file):
+            parts += _side_and_date(self.file, "eye" if self.model.bundle.classifier.locator else "side")
+        return ", ".join(filter(None, parts))
+
+    def _scale(self, seen: Region) -> float | None:
+        expected = self.model.bundle.classifier.microns_per_pixel
+        return self.asked.microns_per_pixel or (
+            expected and expected * self.view.pixels.shape[1] / seen.width
+        )
+
+
+def _side_and_date(file: bytes, noun: str) -> list[str]:
+    from alterscope_services.core.dicom.source import Source
+    from alterscope_services.core.imaging.dicom import read_dataset
+
+    try:
+        source = Source.of(read_dataset(file, header_only=True), ())
+    except Exception:  # pydicom raises many types on a damaged header, whose pixels may still be whole
+        return []
+    side, date = SIDES.get(source.laterality), str(source.study.StudyDate)
+    return [f"{side} {noun}" if side else "", date and f"{date[:4]}-{date[4:6]}-{date[6:]}"]
 
 
 def _region(message: pb.Region) -> Region:

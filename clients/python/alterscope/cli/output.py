@@ -5,12 +5,11 @@ import sys
 from collections.abc import Iterator
 
 from alterscope.client import OnProgress
+from alterscope.text import printable
 
 
 def print_line(text: str, error: bool = False) -> None:
-    """Print one line. A file's name may hold anything, so what a terminal would act on is escaped."""
-    safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    print(safe, file=sys.stderr if error else sys.stdout, flush=True)
+    print(printable(text), file=sys.stderr if error else sys.stdout, flush=True)
 
 
 def print_error(error: object) -> None:

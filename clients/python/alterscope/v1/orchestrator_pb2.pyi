@@ -20,6 +20,38 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Cause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CAUSE_UNSPECIFIED: _Cause.ValueType  # 0
+    """The picture is no counterfactual."""
+    CAUSE_COLOUR: _Cause.ValueType  # 1
+    """Its colours and tones, wherever they lie."""
+    CAUSE_SHARPNESS: _Cause.ValueType  # 2
+    """Its sharpness or grain: focus, resampling, noise and compression."""
+    CAUSE_STRUCTURE: _Cause.ValueType  # 3
+    """What it shows: all that is neither colour nor sharpness."""
+    CAUSE_REDRAWING: _Cause.ValueType  # 4
+    """Any redrawing turns the decision, even with the image's own label, so no drawn shape is the reason."""
+
+class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
+    """What, in an image, a model's answer rests on."""
+
+CAUSE_UNSPECIFIED: Cause.ValueType  # 0
+"""The picture is no counterfactual."""
+CAUSE_COLOUR: Cause.ValueType  # 1
+"""Its colours and tones, wherever they lie."""
+CAUSE_SHARPNESS: Cause.ValueType  # 2
+"""Its sharpness or grain: focus, resampling, noise and compression."""
+CAUSE_STRUCTURE: Cause.ValueType  # 3
+"""What it shows: all that is neither colour nor sharpness."""
+CAUSE_REDRAWING: Cause.ValueType  # 4
+"""Any redrawing turns the decision, even with the image's own label, so no drawn shape is the reason."""
+Global___Cause: _TypeAlias = Cause  # noqa: Y015
+
 class _Strategy:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -29,7 +61,7 @@ class _StrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Strategy.Val
     STRATEGY_UNSPECIFIED: _Strategy.ValueType  # 0
     """The server takes this for MINIMAL."""
     STRATEGY_MINIMAL: _Strategy.ValueType  # 1
-    """The smallest convincing edit; the other pixels stay the patient's own."""
+    """The plainest change that convinces: colour, then sharpness, then the smallest edit of structure."""
     STRATEGY_SAMPLE: _Strategy.ValueType  # 2
     """The most convincing of many random styles with the target's label."""
     STRATEGY_EIGENFIND: _Strategy.ValueType  # 3
@@ -41,7 +73,7 @@ class Strategy(_Strategy, metaclass=_StrategyEnumTypeWrapper):
 STRATEGY_UNSPECIFIED: Strategy.ValueType  # 0
 """The server takes this for MINIMAL."""
 STRATEGY_MINIMAL: Strategy.ValueType  # 1
-"""The smallest convincing edit; the other pixels stay the patient's own."""
+"""The plainest change that convinces: colour, then sharpness, then the smallest edit of structure."""
 STRATEGY_SAMPLE: Strategy.ValueType  # 2
 """The most convincing of many random styles with the target's label."""
 STRATEGY_EIGENFIND: Strategy.ValueType  # 3
@@ -64,6 +96,10 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """Merely redrawing the image changes the decision, so an edit would explain nothing.
     The result holds the unedited reconstruction.
     """
+    OUTCOME_PLACEBO_TURNS: _Outcome.ValueType  # 4
+    """The edit turns the decision, but so does the same region redrawn with the image's own label.
+    The result holds that placebo, and not the edit.
+    """
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """How a search ended."""
@@ -77,6 +113,10 @@ OUTCOME_NOT_FOUND: Outcome.ValueType  # 2
 OUTCOME_RECONSTRUCTION_TURNS: Outcome.ValueType  # 3
 """Merely redrawing the image changes the decision, so an edit would explain nothing.
 The result holds the unedited reconstruction.
+"""
+OUTCOME_PLACEBO_TURNS: Outcome.ValueType  # 4
+"""The edit turns the decision, but so does the same region redrawn with the image's own label.
+The result holds that placebo, and not the edit.
 """
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
@@ -127,6 +167,8 @@ class Subject(_message.Message):
     FRAME_FIELD_NUMBER: _builtins.int
     DICOM_FIELD_NUMBER: _builtins.int
     SLIDE_REGION_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MICRONS_PER_PIXEL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The bundle's name."""
     image: _builtins.bytes
@@ -139,6 +181,10 @@ class Subject(_message.Message):
     """The image is a DICOM file, and the result's report is to hold DICOM objects for its study.
     For Classify, Explain and FindCounterfactual.
     """
+    name: _builtins.str
+    """What the report is to call the image, such as its file's name. It is never logged."""
+    microns_per_pixel: _builtins.float
+    """The scale of the pixels that `region` or `slide_region` counts, if the caller knows it."""
     @_builtins.property
     def region(self) -> Global___Region:
         """The part to look at. Default: what the model's locator finds or, if it has none, the whole image."""
@@ -159,14 +205,21 @@ class Subject(_message.Message):
         frame: _builtins.int | None = ...,
         dicom: _builtins.bool = ...,
         slide_region: Global___Region | None = ...,
+        name: _builtins.str = ...,
+        microns_per_pixel: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "_microns_per_pixel", b"_microns_per_pixel", "frame", b"frame", "microns_per_pixel", b"microns_per_pixel", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "allow_out_of_domain", b"allow_out_of_domain", "dicom", b"dicom", "frame", b"frame", "image", b"image", "model", b"model", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "_microns_per_pixel", b"_microns_per_pixel", "allow_out_of_domain", b"allow_out_of_domain", "dicom", b"dicom", "frame", b"frame", "image", b"image", "microns_per_pixel", b"microns_per_pixel", "model", b"model", "name", b"name", "region", b"region", "slide_region", b"slide_region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
     _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
+    _WhichOneofReturnType__microns_per_pixel: _TypeAlias = _typing.Literal["microns_per_pixel"]  # noqa: Y015
+    _WhichOneofArgType__microns_per_pixel: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__frame) -> _WhichOneofReturnType__frame | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__microns_per_pixel) -> _WhichOneofReturnType__microns_per_pixel | None: ...
 
 Global___Subject: _TypeAlias = Subject  # noqa: Y015
 
@@ -180,10 +233,22 @@ class Provenance(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
     FRAME_FIELD_NUMBER: _builtins.int
+    IMAGE_NAME_FIELD_NUMBER: _builtins.int
+    SYNTHETIC_FIELD_NUMBER: _builtins.int
+    CAUTION_FIELD_NUMBER: _builtins.int
+    MICRONS_PER_PIXEL_FIELD_NUMBER: _builtins.int
     out_of_domain: _builtins.bool
     """The image is outside the model's domain, and the caller allowed that."""
     frame: _builtins.int
     """The frame, if the caller chose one."""
+    image_name: _builtins.str
+    """The image in words: the name that the caller gave, its frame and, from DICOM, its side and date."""
+    synthetic: _builtins.bool
+    """The source is itself one of Alterscope's synthetic pictures."""
+    caution: _builtins.str
+    """One line, if the model's audit found that it leans on colour or sharpness."""
+    microns_per_pixel: _builtins.float
+    """The scale of the pixels that `region` counts: the caller's, or else the one that the model expects."""
     @_builtins.property
     def model(self) -> _common_pb2.ModelVersion:
         """The bundle."""
@@ -199,14 +264,23 @@ class Provenance(_message.Message):
         region: Global___Region | None = ...,
         out_of_domain: _builtins.bool = ...,
         frame: _builtins.int | None = ...,
+        image_name: _builtins.str = ...,
+        synthetic: _builtins.bool = ...,
+        caution: _builtins.str = ...,
+        microns_per_pixel: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "model", b"model", "region", b"region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "_microns_per_pixel", b"_microns_per_pixel", "frame", b"frame", "microns_per_pixel", b"microns_per_pixel", "model", b"model", "region", b"region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "model", b"model", "out_of_domain", b"out_of_domain", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "_microns_per_pixel", b"_microns_per_pixel", "caution", b"caution", "frame", b"frame", "image_name", b"image_name", "microns_per_pixel", b"microns_per_pixel", "model", b"model", "out_of_domain", b"out_of_domain", "region", b"region", "synthetic", b"synthetic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
     _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
+    _WhichOneofReturnType__microns_per_pixel: _TypeAlias = _typing.Literal["microns_per_pixel"]  # noqa: Y015
+    _WhichOneofArgType__microns_per_pixel: _TypeAlias = _typing.Literal["_microns_per_pixel", b"_microns_per_pixel"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__frame) -> _WhichOneofReturnType__frame | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__microns_per_pixel) -> _WhichOneofReturnType__microns_per_pixel | None: ...
 
 Global___Provenance: _TypeAlias = Provenance  # noqa: Y015
 
@@ -311,10 +385,13 @@ class Frame(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     PREDICTION_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     image: _builtins.bytes
     """A PNG file."""
     position: _builtins.float
     """Its place on the path from the original (0) to the counterfactual (1), if it lies on it."""
+    cause: Global___Cause.ValueType
+    """For a counterfactual or an alternative: what was changed."""
     @_builtins.property
     def prediction(self) -> Global___Prediction:
         """The classifier's decision on exactly these pixels. Absent if the bundle has no classifier."""
@@ -325,10 +402,11 @@ class Frame(_message.Message):
         image: _builtins.bytes = ...,
         prediction: Global___Prediction | None = ...,
         position: _builtins.float | None = ...,
+        cause: Global___Cause.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "position", b"position", "prediction", b"prediction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "image", b"image", "position", b"position", "prediction", b"prediction"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "cause", b"cause", "image", b"image", "position", b"position", "prediction", b"prediction"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
     _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
@@ -749,8 +827,12 @@ class CounterfactualParameters(_message.Message):
     FRAMES_FIELD_NUMBER: _builtins.int
     ALTERNATIVES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     target: _builtins.str
-    """The class to turn to. Default: the second most probable."""
+    """The class to turn to; by default the second most probable. For "multilabel", the finding to turn;
+    by default the most probable. For "regression", the output to move; by default the first.
+    """
     strategy: Global___Strategy.ValueType
     """How to search."""
     samples: _builtins.int
@@ -761,6 +843,10 @@ class CounterfactualParameters(_message.Message):
     """The most alternatives to return. Default: 3."""
     seed: _builtins.int
     """The same seed gives the same result. Not negative. Default: 0."""
+    value: _builtins.float
+    """For "regression", which needs it: the value to move the output to."""
+    cause: Global___Cause.ValueType
+    """For MINIMAL: return the change of this factor, whether or not a plainer one turns the decision."""
     def __init__(
         self,
         *,
@@ -770,10 +856,12 @@ class CounterfactualParameters(_message.Message):
         frames: _builtins.int | None = ...,
         alternatives: _builtins.int | None = ...,
         seed: _builtins.int | None = ...,
+        value: _builtins.float | None = ...,
+        cause: Global___Cause.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alternatives", b"_alternatives", "_frames", b"_frames", "_samples", b"_samples", "_seed", b"_seed", "alternatives", b"alternatives", "frames", b"frames", "samples", b"samples", "seed", b"seed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alternatives", b"_alternatives", "_frames", b"_frames", "_samples", b"_samples", "_seed", b"_seed", "_value", b"_value", "alternatives", b"alternatives", "frames", b"frames", "samples", b"samples", "seed", b"seed", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alternatives", b"_alternatives", "_frames", b"_frames", "_samples", b"_samples", "_seed", b"_seed", "alternatives", b"alternatives", "frames", b"frames", "samples", b"samples", "seed", b"seed", "strategy", b"strategy", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alternatives", b"_alternatives", "_frames", b"_frames", "_samples", b"_samples", "_seed", b"_seed", "_value", b"_value", "alternatives", b"alternatives", "cause", b"cause", "frames", b"frames", "samples", b"samples", "seed", b"seed", "strategy", b"strategy", "target", b"target", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alternatives: _TypeAlias = _typing.Literal["alternatives"]  # noqa: Y015
     _WhichOneofArgType__alternatives: _TypeAlias = _typing.Literal["_alternatives", b"_alternatives"]  # noqa: Y015
@@ -783,6 +871,8 @@ class CounterfactualParameters(_message.Message):
     _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__alternatives) -> _WhichOneofReturnType__alternatives | None: ...
     @_typing.overload
@@ -791,6 +881,8 @@ class CounterfactualParameters(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___CounterfactualParameters: _TypeAlias = CounterfactualParameters  # noqa: Y015
 
@@ -825,6 +917,42 @@ class FindCounterfactualRequest(_message.Message):
 Global___FindCounterfactualRequest: _TypeAlias = FindCounterfactualRequest  # noqa: Y015
 
 @_typing.final
+class Factor(_message.Message):
+    """What came of changing one thing alone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    cause: Global___Cause.ValueType
+    """Colour, sharpness or structure."""
+    share: _builtins.float
+    """Its share of the way from the image to typical images of the target. The three add up to 1."""
+    note: _builtins.str
+    """What was tried and what the model then said, or why it wasn't tried."""
+    @_builtins.property
+    def frame(self) -> Global___Frame:
+        """The try that went furthest. Absent if it wasn't tried."""
+
+    def __init__(
+        self,
+        *,
+        cause: Global___Cause.ValueType = ...,
+        share: _builtins.float = ...,
+        note: _builtins.str = ...,
+        frame: Global___Frame | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "frame", b"frame", "note", b"note", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Factor: _TypeAlias = Factor  # noqa: Y015
+
+@_typing.final
 class Counterfactual(_message.Message):
     """The result of a counterfactual search. All its images have the model's input size."""
 
@@ -840,12 +968,19 @@ class Counterfactual(_message.Message):
     PARAMETERS_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    FACTORS_FIELD_NUMBER: _builtins.int
+    SSIM_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     """How the search ended."""
     original: _builtins.bytes
     """A PNG file: the image as the model saw it."""
     turning_point: _builtins.float
     """The position at which the decision turns to the target, to within 0.01. Absent if it doesn't."""
+    cause: Global___Cause.ValueType
+    """What the decision rests on. If nothing turned it, the factor with the largest share."""
+    ssim: _builtins.float
+    """The structural similarity of the counterfactual to the original, from -1 to 1."""
     @_builtins.property
     def original_prediction(self) -> Global___Prediction:
         """The decision on the original."""
@@ -856,7 +991,7 @@ class Counterfactual(_message.Message):
 
     @_builtins.property
     def alternatives(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
-        """Other edits that turn the decision."""
+        """Other changes that turn the decision: one for each other cause, and then further edits of structure."""
 
     @_builtins.property
     def change(self) -> _common_pb2.Tensor:
@@ -874,6 +1009,10 @@ class Counterfactual(_message.Message):
     def report(self) -> Global___Report:
         """The same for people."""
 
+    @_builtins.property
+    def factors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Factor]:
+        """Colour, sharpness and structure, in that order."""
+
     def __init__(
         self,
         *,
@@ -887,10 +1026,13 @@ class Counterfactual(_message.Message):
         parameters: Global___CounterfactualParameters | None = ...,
         provenance: Global___Provenance | None = ...,
         report: Global___Report | None = ...,
+        cause: Global___Cause.ValueType = ...,
+        factors: _abc.Iterable[Global___Factor] | None = ...,
+        ssim: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_turning_point", b"_turning_point", "change", b"change", "original_prediction", b"original_prediction", "parameters", b"parameters", "provenance", b"provenance", "report", b"report", "turning_point", b"turning_point"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_turning_point", b"_turning_point", "alternatives", b"alternatives", "change", b"change", "original", b"original", "original_prediction", b"original_prediction", "outcome", b"outcome", "parameters", b"parameters", "provenance", b"provenance", "report", b"report", "trajectory", b"trajectory", "turning_point", b"turning_point"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_turning_point", b"_turning_point", "alternatives", b"alternatives", "cause", b"cause", "change", b"change", "factors", b"factors", "original", b"original", "original_prediction", b"original_prediction", "outcome", b"outcome", "parameters", b"parameters", "provenance", b"provenance", "report", b"report", "ssim", b"ssim", "trajectory", b"trajectory", "turning_point", b"turning_point"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__turning_point: _TypeAlias = _typing.Literal["turning_point"]  # noqa: Y015
     _WhichOneofArgType__turning_point: _TypeAlias = _typing.Literal["_turning_point", b"_turning_point"]  # noqa: Y015
@@ -1036,6 +1178,7 @@ class Explanation(_message.Message):
     PARAMETERS_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     overlay: _builtins.bytes
     """A PNG file: the result drawn on the whole source, shrunk if a side exceeds 2,048 pixels."""
     @_builtins.property
@@ -1062,6 +1205,10 @@ class Explanation(_message.Message):
     def report(self) -> Global___Report:
         """The same for people."""
 
+    @_builtins.property
+    def seen(self) -> _common_pb2.Tensor:
+        """UINT8 [height, width, 3]: the image as the model saw it, which `values` and `mask` cover."""
+
     def __init__(
         self,
         *,
@@ -1072,10 +1219,11 @@ class Explanation(_message.Message):
         parameters: Global___ExplanationParameters | None = ...,
         provenance: Global___Provenance | None = ...,
         report: Global___Report | None = ...,
+        seen: _common_pb2.Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "parameters", b"parameters", "prediction", b"prediction", "provenance", b"provenance", "report", b"report", "values", b"values"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "parameters", b"parameters", "prediction", b"prediction", "provenance", b"provenance", "report", b"report", "seen", b"seen", "values", b"values"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "overlay", b"overlay", "parameters", b"parameters", "prediction", b"prediction", "provenance", b"provenance", "report", b"report", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "overlay", b"overlay", "parameters", b"parameters", "prediction", b"prediction", "provenance", b"provenance", "report", b"report", "seen", b"seen", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1572,3 +1720,306 @@ class MapAtlasResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
 Global___MapAtlasResponse: _TypeAlias = MapAtlasResponse  # noqa: Y015
+
+@_typing.final
+class AuditParameters(_message.Message):
+    """The choices of an audit. A result holds them with the defaults filled in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUICK_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    quick: _builtins.bool
+    """Leave out where the evidence lies and what it is, and try fewer images."""
+    by: _builtins.str
+    """What the images' groups are, such as "site". Empty if they have none."""
+    seed: _builtins.int
+    """The same seed and images give the same audit. Not negative. Default: 0."""
+    def __init__(
+        self,
+        *,
+        quick: _builtins.bool | None = ...,
+        by: _builtins.str = ...,
+        seed: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_quick", b"_quick", "_seed", b"_seed", "quick", b"quick", "seed", b"seed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quick", b"_quick", "_seed", b"_seed", "by", b"by", "quick", b"quick", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__quick: _TypeAlias = _typing.Literal["quick"]  # noqa: Y015
+    _WhichOneofArgType__quick: _TypeAlias = _typing.Literal["_quick", b"_quick"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quick) -> _WhichOneofReturnType__quick | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+
+Global___AuditParameters: _TypeAlias = AuditParameters  # noqa: Y015
+
+@_typing.final
+class AuditStart(_message.Message):
+    """How an audit begins."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The bundle's name."""
+    count: _builtins.int
+    """The number of images that follow, for the progress."""
+    @_builtins.property
+    def parameters(self) -> Global___AuditParameters:
+        """The choices; any may be left out."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        parameters: Global___AuditParameters | None = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "model", b"model", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditStart: _TypeAlias = AuditStart  # noqa: Y015
+
+@_typing.final
+class CohortImage(_message.Message):
+    """One image of a cohort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What the table is to call it."""
+    image: _builtins.bytes
+    """The bytes of an image file."""
+    label: _builtins.str
+    """Its true class, if known. For "multilabel", its findings with "|" between; for "regression", its values."""
+    group: _builtins.str
+    """Its group, if the parameters name what groups are."""
+    problem: _builtins.str
+    """In place of `image`: why the caller couldn't read the file."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        image: _builtins.bytes = ...,
+        label: _builtins.str = ...,
+        group: _builtins.str = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "image", b"image", "label", b"label", "name", b"name", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CohortImage: _TypeAlias = CohortImage  # noqa: Y015
+
+@_typing.final
+class AuditCohortRequest(_message.Message):
+    """Request for OrchestratorService.AuditCohort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> Global___AuditStart:
+        """The model and the choices."""
+
+    @_builtins.property
+    def image(self) -> Global___CohortImage:
+        """The next image."""
+
+    def __init__(
+        self,
+        *,
+        start: Global___AuditStart | None = ...,
+        image: Global___CohortImage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "part", b"part", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "part", b"part", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["start", "image"]  # noqa: Y015
+    _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
+
+Global___AuditCohortRequest: _TypeAlias = AuditCohortRequest  # noqa: Y015
+
+@_typing.final
+class AuditFigure(_message.Message):
+    """One measured figure of an audit, with its 95% interval."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECTION_FIELD_NUMBER: _builtins.int
+    OF_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    section: _builtins.str
+    """What kind of figure it is: "reliance", "robustness", "location", "concepts" or "labels"."""
+    of: _builtins.str
+    """The class, concept or group that it is of; empty for the whole cohort."""
+    measure: _builtins.str
+    """What was measured."""
+    value: _builtins.float
+    """The figure."""
+    low: _builtins.float
+    """The interval's lower end."""
+    high: _builtins.float
+    """The interval's upper end."""
+    count: _builtins.int
+    """The number of images behind it."""
+    def __init__(
+        self,
+        *,
+        section: _builtins.str = ...,
+        of: _builtins.str = ...,
+        measure: _builtins.str = ...,
+        value: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "high", b"high", "low", b"low", "measure", b"measure", "of", b"of", "section", b"section", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditFigure: _TypeAlias = AuditFigure  # noqa: Y015
+
+@_typing.final
+class AuditFinding(_message.Message):
+    """One sentence of an audit's verdict."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"colour", "sharpness", "pattern", "structure", "fragile", "confounded" or "limit"."""
+    text: _builtins.str
+    """The finding in plain words."""
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditFinding: _TypeAlias = AuditFinding  # noqa: Y015
+
+@_typing.final
+class CohortAudit(_message.Message):
+    """What a model relies on in a cohort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    """A CSV file with a row for each image."""
+    images: _builtins.int
+    """The number of images that were classified."""
+    skipped: _builtins.int
+    """The number of files that couldn't be used; the table says why."""
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditFinding]:
+        """The weightiest first."""
+
+    @_builtins.property
+    def figures(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditFigure]:
+        """Every figure of the report."""
+
+    @_builtins.property
+    def parameters(self) -> Global___AuditParameters:
+        """The choices that were used."""
+
+    @_builtins.property
+    def provenance(self) -> Global___Provenance:
+        """The bundle; there is no region."""
+
+    @_builtins.property
+    def report(self) -> Global___Report:
+        """The same for people."""
+
+    def __init__(
+        self,
+        *,
+        findings: _abc.Iterable[Global___AuditFinding] | None = ...,
+        figures: _abc.Iterable[Global___AuditFigure] | None = ...,
+        table: _builtins.str = ...,
+        parameters: Global___AuditParameters | None = ...,
+        provenance: Global___Provenance | None = ...,
+        report: Global___Report | None = ...,
+        images: _builtins.int = ...,
+        skipped: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "provenance", b"provenance", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["figures", b"figures", "findings", b"findings", "images", b"images", "parameters", b"parameters", "provenance", b"provenance", "report", b"report", "skipped", b"skipped", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CohortAudit: _TypeAlias = CohortAudit  # noqa: Y015
+
+@_typing.final
+class AuditCohortResponse(_message.Message):
+    """Response for OrchestratorService.AuditCohort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _common_pb2.Progress:
+        """The work goes on."""
+
+    @_builtins.property
+    def result(self) -> Global___CohortAudit:
+        """The work is done."""
+
+    def __init__(
+        self,
+        *,
+        progress: _common_pb2.Progress | None = ...,
+        result: Global___CohortAudit | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___AuditCohortResponse: _TypeAlias = AuditCohortResponse  # noqa: Y015

@@ -5,22 +5,12 @@ import base64
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from alterscope.results.parts import Prediction, percent
 from alterscope.v1 import orchestrator_pb2 as pb
 
 
-def percent(probability: float) -> str:
-    """A probability in words that never round it to certainty."""
-    if probability > 0.999:
-        return ">99.9%"
-    return "<0.1%" if probability < 0.001 else f"{probability:.1%}"
-
-
-def probability(prediction: pb.Prediction, label: str) -> float:
-    return next(item.probability for item in prediction.probabilities if item.label == label)
-
-
 def verdict(prediction: pb.Prediction) -> str:
-    return f"{prediction.label} ({percent(probability(prediction, prediction.label))})"
+    return str(Prediction.of(prediction))
 
 
 def data_url(image: bytes) -> str:
@@ -36,7 +26,7 @@ PAGES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-PAGES.filters.update(percent=percent, probability=probability, verdict=verdict, data_url=data_url)
+PAGES.filters.update(percent=percent, verdict=verdict, data_url=data_url)
 
 
 def report(
@@ -49,6 +39,8 @@ def report(
     """Render a template. `files` are the page's pictures that the result doesn't otherwise hold."""
     if provenance.out_of_domain:
         summary += " The image is outside the model's domain, so this may mean nothing."
+    if provenance.caution:
+        summary += f" {provenance.caution}"
     html = PAGES.get_template(f"{page}.html").render(
         summary=summary, provenance=provenance, files=files, **content
     )
