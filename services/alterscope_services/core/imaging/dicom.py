@@ -1,19 +1,19 @@
-"""DICOM files to pixels. pydicom decodes them, and converts YBR to RGB once."""
+"""DICOM files that hold an image."""
 
 import io
-import warnings
 import zlib
 
-import numpy as np
 import pydicom
 from PIL import Image
-from pydicom import filereader, pixels
+from pydicom import filereader
+from pydicom.encaps import get_frame
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.pixels.dicom import CODESTREAM_SYNTAXES, check_supported, decode_frame, decode_plain, to_rgb
+from alterscope.pixels.refusals import unreadable
 from alterscope.wire import MAX_IMAGE_BYTES
 
-# pydicom's warnings quote the values that they object to, which may be a patient's.
-warnings.filterwarnings("ignore", module="pydicom")
+PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 
 def read_dataset(content: bytes, header_only: bool = False) -> pydicom.Dataset:
@@ -30,44 +30,29 @@ def read_dataset(content: bytes, header_only: bool = False) -> pydicom.Dataset:
     return pydicom.dcmread(io.BytesIO(content), stop_before_pixels=header_only, force=True)
 
 
-class DicomImage:
-    """A DICOM image with the part of Pillow's interface that `decode` needs. Nothing is decoded yet."""
-
+class DicomFile:
     def __init__(self, content: bytes) -> None:
         self._dataset = dataset = read_dataset(content)
-        if "PixelData" not in dataset:
-            raise AlterscopeError(Reason.UNREADABLE_IMAGE, "the DICOM file holds no image, or is cut short")
-        dataset.file_meta.setdefault("TransferSyntaxUID", _syntax(dataset))
-        self.width, self.height = int(dataset.Columns), int(dataset.Rows)
-        self.n_frames = int(dataset.get("NumberOfFrames") or 1)
+        if not any(name in dataset for name in PIXEL_DATA):
+            raise unreadable("the DICOM file holds no image, or is cut short")
+        self._syntax = dataset.file_meta.setdefault("TransferSyntaxUID", _syntax(dataset)).value
+        check_supported(dataset, self._syntax)
+        if "PixelData" in dataset:  # old equipment leaves out what it takes for granted
+            dataset.setdefault("BitsStored", dataset.BitsAllocated)
+            dataset.setdefault("PixelRepresentation", 0)
+            dataset.setdefault("PlanarConfiguration", 0)
+        self.frames = int(dataset.get("NumberOfFrames") or 1)
         self.is_slide = "TotalPixelMatrixRows" in dataset
 
-    def frame(self, index: int) -> Image.Image:
+    def size(self, frame: int) -> tuple[int, int]:
+        return int(self._dataset.Columns), int(self._dataset.Rows)
+
+    def read(self, frame: int) -> Image.Image:
         dataset = self._dataset
-        values = pixels.pixel_array(dataset, index=index)
-        if dataset.PhotometricInterpretation == "PALETTE COLOR":
-            colours = pixels.apply_color_lut(values, dataset)
-            return Image.fromarray((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8))
-        if values.ndim == 3 and dataset.BitsStored == 8:
-            return Image.fromarray(values.astype(np.uint8, copy=False))
-        shown = values / np.float32(2**dataset.BitsStored - 1)
-        if dataset.SamplesPerPixel == 1:
-            shown = (
-                _windowed(values, dataset)
-                if "WindowWidth" in dataset or dataset.PixelRepresentation
-                else shown
-            )
-            shown = 1 - shown if dataset.PhotometricInterpretation == "MONOCHROME1" else shown
-        return Image.fromarray(np.rint(shown.clip(0, 1) * 255).astype(np.uint8))
-
-
-def _windowed(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    """Grey values in 0..1, through the file's first window or else from the darkest to the brightest."""
-    values = pixels.apply_modality_lut(values, dataset).astype(np.float32)
-    if not dataset.get("WindowWidth"):
-        return (values - values.min()) / max(np.ptp(values), 1)
-    centre, width = (float(np.ravel(dataset.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
-    return (values - centre + 0.5) / max(width - 1, 1) + 0.5
+        if self._syntax in CODESTREAM_SYNTAXES:
+            stored = get_frame(dataset.PixelData, frame, number_of_frames=self.frames)
+            return to_rgb(*decode_frame(stored, dataset, self._syntax), dataset, frame)
+        return to_rgb(*decode_plain(dataset, dataset, self._syntax, index=frame), dataset, frame)
 
 
 def _syntax(dataset: pydicom.Dataset) -> str:
