@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -67,12 +68,36 @@ def test_tokens_name_the_caller_and_can_be_withdrawn(tmp_path):
     with serve("orchestrator", ALTERSCOPE_CALLER_TOKENS=tokens, **environment) as server:
         assert models(server, authority=authority, token_file=mine)
         eventually(lambda: '"caller": "ward-3"' in server.log.read_text())
+        tokens.write_text(f"ward-2 short\nward-3 {TOKEN}")
+        for _ in range(2):
+            assert models(server, authority=authority, token_file=mine)
+        assert server.log.read_text().count("tokens, line 1: write a name") == 1
+        with fails("UNAUTHENTICATED", "can't read"):
+            models(server, authority=authority, token_file=tmp_path / "gone")
         tokens.write_text(f"ward-3 another-{TOKEN}")
         for token_file in (None, mine):
             with fails("UNAUTHENTICATED", "missing or unknown"):
                 models(server, authority=authority, token_file=token_file)
         assert server.log.read_text().count('"outcome": "UNAUTHENTICATED"') == 2
         assert TOKEN not in server.log.read_text()
+
+
+def test_each_listed_replica_is_verified_by_its_own_address(tmp_path):
+    with ExitStack() as stack:
+        servers = []
+        for host in ("127.0.0.2", "127.0.0.3"):  # each certificate names only one of them
+            make_certificates(tmp_path, host)
+            own = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-{host}"))
+            files = {"ALTERSCOPE_TLS_CERTIFICATE": own / "tls.crt", "ALTERSCOPE_TLS_KEY": own / "tls.key"}
+            servers.append(stack.enter_context(serve("orchestrator", "--host", host, **files)))
+        listed = "ipv4:" + ",".join(server.address for server in servers)
+        client = stack.enter_context(alterscope.connect(listed, 30, Credentials(tmp_path / "ca.crt")))
+        for _ in range(4):
+            client.models()
+        eventually(lambda: [server.metric("alterscope_requests_total") for server in servers] == [2, 2])
+        servers[0].process.kill()
+        servers[0].process.wait()
+        assert client.models() and client.models()
 
 
 def test_a_planted_id_reaches_no_log_metric_error_or_temporary_file(tiny, tmp_path):

@@ -96,6 +96,28 @@ def test_a_long_call_holds_up_no_classification_and_excess_calls_are_shed(tile, 
         )
 
 
+def test_an_overloaded_backend_is_retried_by_the_orchestrator_alone(tiny):
+    tries = []
+
+    def full(request, context):
+        tries.append(request)
+        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "full")
+
+    methods = {"Predict": grpc.unary_unary_rpc_method_handler(full)}
+    handler = grpc.method_handlers_generic_handler("alterscope.v1.ClassifierService", methods)
+    backend = grpc.server(ThreadPoolExecutor(1), [handler])
+    address = f"127.0.0.1:{backend.add_insecure_port('127.0.0.1:0')}"
+    backend.start()
+    with (
+        serve("orchestrator", "--model", tiny, ALTERSCOPE_CLASSIFIER_ADDRESS=address) as server,
+        alterscope.connect(server.address) as client,
+        fails("OVERLOADED", "full"),
+    ):
+        client.classify(DOTS, "tiny")
+    backend.stop(0)
+    assert len(tries) == len(connection.PAUSES) + 1
+
+
 def test_concurrent_calls_share_a_batch_and_a_bad_one_fails_alone():
     sizes, release = [], threading.Event()
 

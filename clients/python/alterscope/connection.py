@@ -8,7 +8,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +23,8 @@ Responses = Generator[Any, None, None]
 
 PAUSES = (0.02, 0.1, 0.3, 0.6, 1, 2)  # seconds before each retry; no call has side effects
 RETRIED = (Reason.UNAVAILABLE, Reason.OVERLOADED, Reason.BUNDLE_MISMATCH)
+# A server that has retried a service behind it says so, in the trailer that gRPC's own retries obey.
+DO_NOT_RETRY = ("grpc-retry-pushback-ms", "-1")
 OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),  # or `http_proxy` would send images meant for loopback elsewhere
@@ -37,6 +39,10 @@ OPTIONS = (
 ON_CALL: contextvars.ContextVar[Callable[[grpc.RpcContext], None]] = contextvars.ContextVar("on_call")
 
 
+class RetriesSpent(AlterscopeError):
+    """A failure that outlasted the retries. Whoever it is passed on to makes none of their own."""
+
+
 @dataclass(frozen=True)
 class Credentials:
     """Files that identify the server and the caller. They are read again whenever they change."""
@@ -45,6 +51,7 @@ class Credentials:
     certificate: File = None  # the caller's own, for mutual TLS
     key: File = None
     token_file: File = None  # holds a bearer token
+    token: str | None = field(default=None, repr=False)  # or the token itself
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -59,9 +66,9 @@ def read_secret(path: File) -> bytes | None:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"can't read {path}: {error.strerror}") from None
 
 
-def bearer(token_file: File) -> dict[str, str]:
-    """The header that carries the file's token, if there is one."""
-    token = (read_secret(token_file) or b"").decode("utf-8-sig", "replace").strip()
+def bearer(token_file: File, token: str | None = None) -> dict[str, str]:
+    """The header that carries the token, or else the file's, if there is one."""
+    token = token or (read_secret(token_file) or b"").decode("utf-8-sig", "replace").strip()
     if not (token.isascii() and token.isprintable()):
         raise AlterscopeError(Reason.INVALID_ARGUMENT, "the token's file must hold one line of ASCII")
     return {"authorization": f"Bearer {token}"} if token else {}
@@ -110,7 +117,12 @@ class Connection:
         self._tls = bool(credentials.authority) or not all(is_loopback(p.rpartition(":")[0]) for p in places)
         if self._tls and bool(credentials.certificate) != bool(credentials.key):
             raise AlterscopeError(Reason.INVALID_ARGUMENT, "a TLS certificate and its key go together")
-        self._lock, self._closed = threading.Lock(), False
+        # gRPC checks every certificate against the one name of its channel, so each replica needs its own.
+        one_by_one = self._tls and address.startswith("ipv4:")
+        self._targets = [f"ipv4:{place}" for place in places] if one_by_one else [address]
+        self._turns = itertools.count()
+        self._lock = threading.Lock()
+        self._closed = False
         self._open(self._read_tls())
 
     def call(self, method: str, request: object, timeout: float | None, metadata: Metadata = ()) -> Any:
@@ -129,19 +141,22 @@ class Connection:
 
     def close(self) -> None:
         self._closed = True
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def _retry(
         self, method: str, request: object, timeout: float | None, metadata: Metadata, streams: bool
     ) -> Responses:
         deadline = None if timeout is None else time.monotonic() + timeout
-        for pause in itertools.chain(PAUSES, [None]):
+        pauses = [*(0 for _ in self._targets[1:]), *PAUSES, None]  # the other replicas are tried at once
+        for turn, pause in enumerate(pauses, next(self._turns)):
             if self._closed:
                 raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
-            start, left = getattr(self._current_stub(), method), deadline and deadline - time.monotonic()
-            headers = [*metadata, *bearer(self._credentials.token_file).items()]
+            stub, identity = self._prepare(turn)
+            start = getattr(stub, method) if streams else getattr(stub, method).future
             sent = _Requests(request) if callable(request) else request
-            call = (start if streams else start.future)(sent, timeout=left, metadata=headers)
+            left = deadline and deadline - time.monotonic()
+            call = start(sent, timeout=left, metadata=[*metadata, *identity])
             try:
                 ON_CALL.get(lambda _: None)(call)
                 yield from call if streams else [call.result()]
@@ -154,34 +169,41 @@ class Connection:
                 failure = from_rpc_error(error)
                 if failure.reason == Reason.CANCELLED and not call.cancelled():
                     failure = AlterscopeError(Reason.UNAVAILABLE, "the call failed: the server is stopping")
+                is_spent = DO_NOT_RETRY in (error.trailing_metadata() or ())
             finally:
                 call.cancel()  # if the caller has lost interest, this stops the server's work
-            if (
-                failure.reason not in RETRIED
-                or not pause
-                or (deadline and time.monotonic() + pause > deadline)
-            ):
-                raise self._unreachable(failure) if failure.reason == Reason.UNAVAILABLE else failure
+            if failure.reason not in RETRIED:
+                raise failure
+            if is_spent or pause is None or (deadline and time.monotonic() + pause > deadline):
+                raise RetriesSpent(failure.reason, self._with_advice(failure), failure.code)
             time.sleep(pause * random.uniform(0.5, 1))
 
-    def _unreachable(self, failure: AlterscopeError) -> AlterscopeError:
+    def _with_advice(self, failure: AlterscopeError) -> str:
+        if failure.reason != Reason.UNAVAILABLE:
+            return failure.message
         tls = "has a certificate for that name" if self._tls else "doesn't ask for TLS"
-        advice = f"check that a server runs at {self._address} and {tls}"
-        return AlterscopeError(failure.reason, f"{failure}; {advice}", failure.code)
+        return f"{failure}; check that a server runs at {self._address} and {tls}"
 
     def _read_tls(self) -> list[bytes | None]:
         files = self._credentials
         return [read_secret(path) for path in (files.authority, files.key, files.certificate) if self._tls]
 
-    def _current_stub(self) -> Any:
-        with self._lock:
-            if (pems := self._read_tls()) != self._pems:
-                self._open(pems)  # the old channel closes when its last call ends
-            return self._stub
+    def _prepare(self, turn: int) -> tuple[Any, Metadata]:
+        """The stub and the token's header, from the files as they are now."""
+        try:
+            identity = bearer(self._credentials.token_file, self._credentials.token)
+            with self._lock:
+                if (pems := self._read_tls()) != self._pems:
+                    self._open(pems)  # the old channel closes when its last call ends
+                return self._stubs[turn % len(self._stubs)], list(identity.items())
+        except AlterscopeError as error:  # no fault of the call's arguments, which may be another's
+            raise AlterscopeError(Reason.UNAUTHENTICATED, error.message) from None
 
     def _open(self, pems: list[bytes | None]) -> None:
         if self._tls:
-            self._channel = grpc.secure_channel(self._address, grpc.ssl_channel_credentials(*pems), OPTIONS)
+            identity = grpc.ssl_channel_credentials(*pems)
+            self._channels = [grpc.secure_channel(target, identity, OPTIONS) for target in self._targets]
         else:
-            self._channel = grpc.insecure_channel(self._address, OPTIONS)
-        self._pems, self._stub = pems, self._make_stub(self._channel)
+            self._channels = [grpc.insecure_channel(target, OPTIONS) for target in self._targets]
+        self._stubs = [self._make_stub(channel) for channel in self._channels]
+        self._pems = pems

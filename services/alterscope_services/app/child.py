@@ -1,7 +1,8 @@
 """The process behind `alterscope.local()`.
 
-Its arguments are bundle folders. It answers with one line of JSON, which holds its port or its
-failure, and serves until its standard input closes: the system does that however the parent ends.
+Its arguments are bundle folders, and the first line of its input is the token that callers must show. It
+answers with one line of JSON, which holds its port or its failure, and each further line with its metrics.
+It serves until its input closes: the system does that however the parent ends.
 """
 
 import json
@@ -15,25 +16,31 @@ from alterscope_services.core.serving.process import take_standard_output
 
 def main() -> None:
     answers = take_standard_output()
+
+    def answer(**fields: object) -> None:
+        answers.write(json.dumps(fields).encode() + b"\n")
+        answers.flush()
+
+    token = sys.stdin.readline().strip()
     try:
+        from prometheus_client import generate_latest
+
         from alterscope_services.app.server import Server
         from alterscope_services.core.bundles.catalog import Catalog
         from alterscope_services.core.settings import read_settings
 
-        private = dict.fromkeys(("tls_certificate", "caller_authority", "caller_tokens"))
-        server = Server(
-            None, Catalog(map(Path, sys.argv[1:])), read_settings().model_copy(update=private), port=0
-        )
+        server = Server.private(Catalog(map(Path, sys.argv[1:])), read_settings(), token)
         server.start()
-        answer: dict[str, object] = {"port": server.port}
     except AlterscopeError as error:
-        answer = {"reason": error.reason, "message": error.message}
+        return answer(reason=error.reason, message=error.message)
     except ModuleNotFoundError as error:
-        answer = {"reason": Reason.NOT_INSTALLED, "message": not_installed(error).message}
-    answers.write(json.dumps(answer).encode() + b"\n")
-    answers.flush()
-    sys.stdin.buffer.read()
-    os._exit(0)  # nothing needs saving, and a call under way must not outlive the parent
+        return answer(reason=Reason.NOT_INSTALLED, message=not_installed(error).message)
+    try:
+        answer(port=server.port)
+        for _ in sys.stdin:
+            answer(metrics=generate_latest().decode())
+    finally:
+        os._exit(0)  # nothing needs saving, and a call under way must not outlive the parent
 
 
 if __name__ == "__main__":

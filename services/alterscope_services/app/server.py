@@ -1,8 +1,10 @@
 """Assembling services into a gRPC server."""
 
+import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -12,7 +14,13 @@ from alterscope.wire import MAX_MESSAGE_BYTES
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.serving.memory import MemoryBudget
 from alterscope_services.core.serving.probes import listen
-from alterscope_services.core.serving.security import TokenCheck, require_protection, server_credentials
+from alterscope_services.core.serving.security import (
+    TokenCheck,
+    check_tokens,
+    require_protection,
+    server_credentials,
+    token_owner,
+)
 from alterscope_services.core.settings import LOOPBACK, PORTS, Settings
 from alterscope_services.orchestrator.backends import Backends
 from alterscope_services.orchestrator.embedded import embedded_backends
@@ -31,9 +39,18 @@ class Server:
     """One service, or all five. It holds its port from the start, and takes calls after `start`."""
 
     def __init__(
-        self, service: str | None, catalog: Catalog, settings: Settings, port: int, host: str = LOOPBACK
+        self,
+        service: str | None,
+        catalog: Catalog,
+        settings: Settings,
+        port: int,
+        host: str = LOOPBACK,
+        owner_of: Callable[[str], str | None] | None = None,
     ) -> None:
         require_protection(host, settings)
+        if settings.caller_tokens:
+            check_tokens(settings.caller_tokens)
+            owner_of = functools.partial(token_owner, settings.caller_tokens)
         embedded = embedded_backends(catalog, settings)
         backends = Backends.connect(settings) if service == "orchestrator" else embedded
         orchestrator = OrchestratorService(catalog, backends, MemoryBudget(settings.image_megabytes * 2**20))
@@ -42,7 +59,7 @@ class Server:
         self._servicers = {name: servicers[name] for name in ([service] if service else PORTS)}
         self._server = grpc.server(
             ThreadPoolExecutor(settings.max_calls),
-            interceptors=[TokenCheck(settings.caller_tokens)] if settings.caller_tokens else None,
+            interceptors=[TokenCheck(owner_of)] if owner_of else None,
             options=OPTIONS,
             maximum_concurrent_rpcs=settings.max_calls,
         )
@@ -51,6 +68,12 @@ class Server:
         self.port = listen(
             self._server, host, port, server_credentials(settings) if settings.tls_certificate else None
         )
+
+    @classmethod
+    def private(cls, catalog: Catalog, settings: Settings, token: str) -> Self:
+        """All five on a free port of loopback, for the one caller who has the token."""
+        unset = dict.fromkeys(("tls_certificate", "caller_authority", "caller_tokens"))
+        return cls(None, catalog, settings.model_copy(update=unset), 0)
 
     def warm(self) -> None:
         """Load, and if need be export, what the default calls use."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import grpc
 import numpy as np
 
+from alterscope.connection import DO_NOT_RETRY, RetriesSpent
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Tensor
 from alterscope.wire import to_status, unpack
@@ -84,7 +85,10 @@ def _observe(service: str, method: str, context: Context) -> Iterator[None]:
         code, outcome = failure.code, failure.reason
         if context is None:
             raise failure from None
-        context.abort_with_status(to_status(failure))
+        status = to_status(failure)
+        advice = [DO_NOT_RETRY] if isinstance(failure, RetriesSpent) else []
+        context.set_trailing_metadata((*status.trailing_metadata, *advice))
+        context.abort(status.code, status.details)
     finally:
         seconds = time.perf_counter() - start
         _requests(service, method, code.name).inc()

@@ -1,9 +1,9 @@
 """TLS and the authentication of callers. Files are read again when they change, so they rotate in place."""
 
+import functools
 import hmac
-import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.wire import to_status
 from alterscope_services.core.serving.call import TOKEN_OWNER, Call
 from alterscope_services.core.serving.metrics import REQUESTS
+from alterscope_services.core.serving.process import LOG
 from alterscope_services.core.settings import Settings
 
 SHORTEST_TOKEN = 16
@@ -57,7 +58,7 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials:
         try:
             fresh = configure(pems) if (pems := read()) != used else None
         except AlterscopeError as error:  # half of a rotation: the old pair serves on
-            logging.getLogger("alterscope").warning(error.message)
+            LOG.warning(error.message)
             return None
         used = pems
         return fresh
@@ -67,36 +68,58 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials:
     )
 
 
-def read_tokens(path: Path) -> dict[str, str]:
-    """Each token's owner. A line is a name and a token, and `#` starts a comment line."""
-    tokens = {}
-    for number, line in enumerate((read_secret(path) or b"").decode("utf-8-sig", "replace").splitlines(), 1):
-        if (words := line.split()) and not words[0].startswith("#"):
-            if len(words) != 2 or len(words[1]) < SHORTEST_TOKEN:
-                raise _misconfigured(
-                    f"{path}, line {number}: write a name and a token of {SHORTEST_TOKEN}+ characters"
-                )
-            tokens[words[1]] = words[0]
-    return tokens
+def check_tokens(path: Path) -> None:
+    """For the start of a server, when someone is there to mend the file."""
+    if faults := _read_tokens(path)[1]:
+        raise _misconfigured(faults[0])
 
 
 def token_owner(path: Path, offered: str) -> str | None:
-    tokens = read_tokens(path)
+    """A malformed line shuts out its own token alone, and a missing file shuts out all."""
+    tokens, faults = _read_tokens(path)
+    _log_once(tuple(faults))
+    return find_owner(tokens, offered)
+
+
+def find_owner(tokens: Mapping[str, str], offered: str) -> str | None:
     return next(
         (tokens[token] for token in tokens if hmac.compare_digest(token.encode(), offered.encode())), None
     )
 
 
-class TokenCheck(grpc.ServerInterceptor):
-    """Refuses a call without a listed bearer token, before its message is read."""
+def _read_tokens(path: Path) -> tuple[dict[str, str], list[str]]:
+    """Each token's owner, and the file's faults. A line is a name and a token, or a comment after `#`."""
+    try:
+        lines = (read_secret(path) or b"").decode("utf-8-sig", "replace").splitlines()
+    except AlterscopeError as error:
+        return {}, [error.message]
+    tokens, faults = {}, []
+    for number, line in enumerate(lines, 1):
+        words = line.split()
+        if not words or words[0].startswith("#"):
+            continue
+        if len(words) == 2 and len(words[1]) >= SHORTEST_TOKEN:
+            tokens[words[1]] = words[0]
+        else:
+            faults.append(f"{path}, line {number}: write a name and a token of {SHORTEST_TOKEN}+ characters")
+    return tokens, faults
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        read_tokens(path)
+
+@functools.lru_cache(maxsize=1)  # every call reads the file, and only a change is news
+def _log_once(faults: tuple[str, ...]) -> None:
+    for fault in faults:
+        LOG.warning(fault)
+
+
+class TokenCheck(grpc.ServerInterceptor):
+    """Refuses a call without a known bearer token, before its message is read."""
+
+    def __init__(self, owner_of: Callable[[str], str | None]) -> None:
+        self._owner_of = owner_of
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: grpc.HandlerCallDetails) -> Any:
         scheme, _, token = str(dict(details.invocation_metadata).get("authorization", "")).partition(" ")
-        if scheme.lower() == "bearer" and (owner := token_owner(self._path, token)):
+        if scheme.lower() == "bearer" and (owner := self._owner_of(token)):
             TOKEN_OWNER.set(owner)
             return continuation(details)
         return grpc.stream_stream_rpc_method_handler(_refuse)
