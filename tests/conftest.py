@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-import alterscope
+from alterscope.launch import Services
 from samples import CLASSES, SIZE, encode, texture
 from support import missing, program, run
 
@@ -54,8 +54,13 @@ def tiny(textures, export_cache):
 
 
 @pytest.fixture(scope="session")
-def client(tiny):
-    with alterscope.local(models=[tiny]) as client:
+def client(tiny, tmp_path_factory):
+    """Its token is in the environment, so that commands and other clients can use `client.address`."""
+    services = Services([tiny])
+    token = tmp_path_factory.mktemp("services") / "token"
+    token.write_text(services.token)
+    with pytest.MonkeyPatch.context() as patch, services.connect() as client:
+        patch.setenv("ALTERSCOPE_TOKEN_FILE", str(token))
         yield client
 
 
