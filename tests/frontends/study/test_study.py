@@ -1,17 +1,23 @@
 import csv
+import dataclasses
 import re
 import shutil
 import sqlite3
+from pathlib import Path
 
+import openpyxl
 import pytest
 from playwright.sync_api import expect
 
-from alterscope_services.core.configuration import read_configuration
-from alterscope_services.frontends.study.design import DEFAULT, Design
-from alterscope_services.frontends.study.figures import alpha, diagnosis, figures, turing
-from alterscope_services.frontends.study.store import Answer, Item, Study
+from alterscope.cli.batch import find_model
+from alterscope_services.frontends.study.design import DEFAULT, read_design
+from alterscope_services.frontends.study.report import write_report
+from alterscope_services.frontends.study.store import Study
 from support import daemon, fails, free_port, run
 
+expect.set_options(timeout=120_000)
+
+RELEASED = Path(__file__).with_name("format-1")  # written by 0.1.0, with noise for pictures
 FORMULA = '=HYPERLINK("x") <script>alert(1)</script>'
 
 
@@ -29,8 +35,11 @@ def built(client, tmp_path_factory):
         .replace("count = 2\n", "count = 1\n")
         .replace("= 20", "= 8")
         .replace("= 10", "= 2")
+        .replace("# { text", "{ text")
     )
-    (folder / "small.toml").write_text(re.sub(r"methods = .*", 'methods = ["scim", "cam"]', design))
+    (folder / "small.toml").write_text(
+        re.sub(r"methods = .*", 'methods = ["scim", "cam", "gradcam"]', design)
+    )
     command = [
         "study",
         "create",
@@ -77,6 +86,8 @@ def test_a_reader_goes_on_after_a_killed_server_and_their_text_stays_text(page, 
     port = free_port()
     with daemon("study", "serve", folder, "--port", port) as server:
         page.goto(server.find(r"done: (\S+)"))
+        expect(page.get_by_role("dialog")).to_contain_text("It does not test you")
+        page.click("#start")
         page.get_by_label("real", exact=True).check()
         page.get_by_role("button", name="Next").click()
         page.get_by_label("can't tell").check()
@@ -87,9 +98,14 @@ def test_a_reader_goes_on_after_a_killed_server_and_their_text_stays_text(page, 
         page.request.post(f"{page.url}/0", form={"q0": "synthetic", "next": ""})  # an old tab changes nothing
         for position in range(1, 15):
             expect(page.locator("header")).to_contain_text(f"{position} of 15 done")
-            page.wait_for_load_state()
+            expect(page.get_by_role("button", name="Next")).to_be_enabled()
+            stage = page.locator("h1").inner_text()
+            assert page.get_by_alt_text("Colour key").is_visible() == (stage == "Attribution")
+            if stage == "Usefulness":
+                expect(page.locator("figure")).to_have_count(4)
+                expect(page.locator("fieldset fieldset").nth(2)).to_have_text("Would you use them? yes no")
             assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
-            for choice in page.locator("fieldset label:first-of-type input").all():
+            for choice in page.locator("label:first-of-type input").all():
                 choice.check()
             for comment in page.locator("textarea").all():
                 comment.fill(FORMULA)
@@ -113,41 +129,134 @@ def test_a_reader_goes_on_after_a_killed_server_and_their_text_stays_text(page, 
     page.goto((folder / "report.html").as_uri())
     expect(page.locator("blockquote").first).to_contain_text(FORMULA)
     assert page.locator("script, b").count() == 0
-
-
-def test_the_thesiss_counts_give_its_figures():
-    counts = {"real": (104, 13, 13), "synthetic": (78, 39, 13)}
-    said = ("real", "synthetic", "can't tell")
-    found = turing(
-        [(truth, a) for truth in counts for a, n in zip(said, counts[truth], strict=True) for _ in range(n)]
+    expect(page.locator("body")).to_contain_text(
+        re.compile(r"positive class is adenocarcinoma.*S is\s+50%", re.S)
     )
-    assert (found["accuracy"].value, found["fool rate"].value) == (0.55, 0.7)
-    benign, cancerous = (68.40, 67.36, 77.43, 51.04, 29.51), (64.93, 69.44, 81.75, 73.02, 86.11)
-    found = diagnosis([(s in cancerous, s / 100) for s in benign + cancerous], 0.5)
-    assert (found["sensitivity"].value, found["specificity"].value) == (1, 0.2)
+    assert {row["truth"] for row in answers if row["stage"] == "attribution"} == {"scim", "cam = gradcam"}
+    for name in ("study.sqlite", "answers.csv", "results.xlsx", "report.html"):
+        assert (folder / name).stat().st_mode & 0o777 == 0o600
 
 
-def test_the_index_is_the_weighted_share_averaged_over_readers():
-    design = read_configuration(DEFAULT, Design)
-    item = Item(
-        "features", "", [(name, ["present", "absent"]) for name in design.features.weights], truth="benign"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The release's study, served. Its third reader is halfway, and seven more are added."""
+    folder = shutil.copytree(RELEASED, tmp_path_factory.mktemp("site") / "study")
+    with sqlite3.connect(folder / "study.sqlite") as database:
+        database.executemany("INSERT INTO readers (token) VALUES (?)", "abcdefg")
+    with daemon("study", "serve", folder, "--port", 0) as server:
+        yield Study(folder), server.find(r"done: (\S+/r/)")
+
+
+def begin(page, link):
+    page.goto(link)
+    page.click("#start")
+
+
+def first_answers(study, token):
+    return study.saved(token, study.order(token)[0])
+
+
+def test_a_change_to_a_page_that_was_finished_elsewhere_is_not_called_saved(page, site):
+    study, url = site
+    begin(page, f"{url}a")
+    expect(page.get_by_label("synthetic")).to_be_enabled()
+    page.request.post(f"{url}a/0", form={"q0": "real", "next": ""})
+    page.get_by_label("synthetic").click()
+    expect(page.locator("#notice")).to_contain_text("your change to it was not saved")
+    expect(page.locator("header")).to_contain_text("1 of 8 done")
+    assert first_answers(study, "a") == {0: "real"}
+
+
+def test_choices_outlast_an_outage_with_back_and_next(page, site):
+    study, url = site
+    page.set_viewport_size({"width": 800, "height": 400})
+    begin(page, f"{url}b")
+    page.route("**/b/0", lambda route: route.abort())
+    page.get_by_label("synthetic").check()
+    expect(page.locator("#status")).to_contain_text("Not saved yet")
+    expect(page.locator("#status")).to_be_in_viewport(ratio=1)
+    page.go_back()
+    page.go_forward()
+    expect(page.get_by_label("synthetic")).to_be_checked()
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator("#status")).to_contain_text("Not saved yet")
+    assert first_answers(study, "b") == {}
+    page.unroute("**/b/0")
+    expect(page.locator("header")).to_contain_text("1 of 8 done")
+    expect(page.locator("#notice")).to_be_hidden()
+    assert first_answers(study, "b") == {0: "synthetic"}
+
+
+def test_a_page_whose_picture_is_missing_cant_be_answered(page, site):
+    page.route("**/*.png*", lambda route: route.abort())
+    begin(page, f"{site[1]}c")
+    expect(page.locator("#unloaded")).to_be_visible()
+    expect(page.get_by_label("synthetic")).to_be_disabled()
+    expect(page.get_by_role("button", name="Next")).to_be_disabled()
+    page.unroute("**/*.png*")
+    expect(page.get_by_role("button", name="Next")).to_be_enabled()
+    assert page.evaluate("document.images[0].naturalWidth") == 16
+
+
+def test_behind_a_proxy_under_a_path(page, tmp_path):
+    folder, port = shutil.copytree(RELEASED, tmp_path / "study"), free_port()
+    public = "https://study.invalid/ward"
+
+    def proxy(route):
+        assert route.request.url.startswith(f"{public}/")
+        inner = route.request.url.replace(public, f"http://127.0.0.1:{port}")
+        headers = route.request.headers | {"host": "study.invalid", "origin": "https://study.invalid"}
+        route.fulfill(response=route.fetch(url=inner, headers=headers))
+
+    page.route("**/*", proxy)  # so the browser itself asks nobody
+    with daemon("study", "serve", folder, "--port", port, "--public-url", "https://Study.invalid:443/ward/"):
+        lines = run("study", "links", folder).stdout.splitlines()
+        progress, link = lines[2].split(": ")
+        assert progress == "Reader 3, 2 of 8 done" and link.startswith(f"{public}/r/")
+        page.goto(link)
+        page.get_by_role("button", name="Next").click()  # its choices were saved by the release
+        expect(page.locator("header")).to_contain_text("3 of 8 done")
+        expect(page.get_by_role("button", name="Next")).to_be_enabled()
+
+
+def test_a_format_1_study_gives_every_answer_and_figure_and_comments_stay_text(tmp_path):
+    folder = shutil.copytree(RELEASED, tmp_path / "study")
+    write_report(Study(folder), folder)
+    assert (folder / "answers.csv").read_bytes() == (RELEASED / "answers.csv").read_bytes()
+    old, new = (
+        {tuple(row[:3]) for row in csv.reader((place / "figures.csv").read_text().splitlines())}
+        for place in (RELEASED, folder)
     )
-    seen = {1: "ppaaa", 2: "aaapa"}  # 2 of 4, and half of one
-    answers = [
-        Answer(r, 7, q, "present" if c == "p" else "absent") for r in seen for q, c in enumerate(seen[r])
-    ]
-    found = {figure.name: figure.estimate.value for figure in figures(design, {7: item}, answers)}
-    assert found["S of item 7, drawn as benign"] == pytest.approx((0.5 + 0.125) / 2)
+    assert old == new
+
+    comments = ["3/5", "0012", "=1+1", "#N/A", "ü\x07"]
+    with sqlite3.connect(folder / "study.sqlite") as database:
+        for comment in comments:
+            typed = "(SELECT min(rowid) FROM answers WHERE answer = 'fine, 3/5')"
+            database.execute(f"UPDATE answers SET answer = ? WHERE rowid = {typed}", [comment])
+    write_report(Study(folder), folder)
+    rows = openpyxl.load_workbook(folder / "results.xlsx")["answers"].rows
+    cells = {(row[6].value, row[6].data_type) for row in rows if row[5].value == "Comment"}
+    assert cells == {(text, "s") for text in [*comments[:4], "ü\ufffd", "fine, 3/5"]}
 
 
-def test_alpha_on_a_case_worked_by_hand():
-    # Ten units of two answers: 14 zeros and 6 ones, and four units that disagree. 1 - 19 * 4 / (14 * 6).
-    assert alpha(zip("0100000010", "1110010000", strict=True), numeric=False) == pytest.approx(1 - 76 / 84)
-    assert alpha(["11", "55", "3"], numeric=True) == 1
-    assert alpha(["12", "45"], numeric=True) == pytest.approx(1 - 4 / (80 / 3))
+def test_the_questions_fit_the_model_or_it_is_refused(client, tmp_path):
+    glaucoma, tiny = find_model(client, "glaucoma"), find_model(client, "tiny")
+    design = read_design(None, dataclasses.replace(glaucoma, classes=["glaucoma", "normal"]))
+    assert design.features.positive == "glaucoma"
+    assert not re.search("gland|histolog|colorectal", design.model_dump_json())
+    with fails("INVALID_ARGUMENT", "no questions are ready for the classes dots, stripes"):
+        read_design(None, tiny)
+    with fails("UNSUPPORTED_BY_MODEL", "no generator; leave these out of the --config: turing"):
+        read_design(DEFAULT, tiny)
+    (tmp_path / "one.toml").write_text(
+        'title = "T"\n[usefulness]\nquestions = [{text = "?", choices = [1, 1]}]'
+    )
+    with fails("INVALID_ARGUMENT", "two or more choices, each once"):
+        read_design(tmp_path / "one.toml", glaucoma)
 
 
 def test_a_study_of_a_later_format_is_refused(folder):
-    sqlite3.connect(folder / "study.sqlite").execute("PRAGMA user_version = 2").connection.close()
-    with fails("BAD_DATA", "isn't in format 1"):
+    sqlite3.connect(folder / "study.sqlite").execute("PRAGMA user_version = 3").connection.close()
+    with fails("BAD_DATA", "isn't in format 1 or 2"):
         Study(folder)

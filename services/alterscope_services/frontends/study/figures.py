@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,14 @@ from alterscope_services.frontends.study.design import (
     SCALE,
     STAGES,
     SYNTHETIC,
+    UNSURE,
     Design,
     Features,
 )
-from alterscope_services.frontends.study.store import Answer, Item
+from alterscope_services.frontends.study.store import METHOD_JOINER, Answer, Item
+
+FEWEST_UNITS = 5  # for an interval: fewer say too little of their own spread, and often give it no width
+RESAMPLES = 300
 
 
 class Figure(NamedTuple):
@@ -51,21 +56,26 @@ def tally(items: Mapping[int, Item], answers: Sequence[Answer]) -> list[Tally]:
 
 
 def figures(design: Design, items: Mapping[int, Item], answers: Sequence[Answer]) -> Iterator[Figure]:
+    # A page opens with this many questions that its stage scores in a way of its own.
+    scored = {"turing": 1, "planted": 1, "features": len(design.features.weights) if design.features else 0}
     for stage in STAGES:
         chosen = [
             a for a in answers if items[a.item].stage == stage and items[a.item].questions[a.question][1]
         ]
-        if not chosen:
-            continue
-        if stage == "turing":
-            named = turing([(items[a.item].truth, a.answer) for a in chosen])
-        elif stage == "features" and design.features:
-            named = _features(design.features, items, chosen)
-        else:
-            named = _ratings(items, chosen)
-        yield from (
-            Figure(stage, name, estimate) for name, estimate in (named | _agreement(items, chosen)).items()
-        )
+        own = [a for a in chosen if a.question < scored.get(stage, 0)]
+        pairs = [(items[a.item].truth, a.answer) for a in own]
+        named = {}
+        if own and stage == "turing":
+            named = turing(pairs)
+        elif own and stage == "planted":
+            named = detection(pairs)
+        elif own and design.features:
+            named = _features(design.features, items, own)
+        named |= _ratings(items, [a for a in chosen if a.question >= scored.get(stage, 0)])
+        for name, estimate in (named | _agreement(items, own or chosen)).items():
+            if estimate.count < FEWEST_UNITS:
+                estimate = replace(estimate, low=math.nan, high=math.nan)
+            yield Figure(stage, name, estimate)
 
 
 def turing(pairs: Sequence[tuple[str, str]]) -> dict[str, Estimate]:
@@ -74,6 +84,16 @@ def turing(pairs: Sequence[tuple[str, str]]) -> dict[str, Estimate]:
         "accuracy": proportion([truth == said for truth, said in pairs]),
         "fool rate": proportion([said != SYNTHETIC for truth, said in pairs if truth == SYNTHETIC]),
         "real images called real": proportion([said == REAL for truth, said in pairs if truth == REAL]),
+    }
+
+
+def detection(pairs: Sequence[tuple[str, str]]) -> dict[str, Estimate]:
+    """From the side of the planted model, and the side that was picked."""
+    return {
+        "planted model picked": proportion([truth == said for truth, said in pairs]),
+        "planted model picked, when either was": proportion(
+            [t == said for t, said in pairs if said != UNSURE]
+        ),
     }
 
 
@@ -89,13 +109,14 @@ def diagnosis(indices: Sequence[tuple[bool, float]], threshold: float) -> dict[s
 def alpha(units: Iterable[Sequence[str]], numeric: bool) -> float:
     """Krippendorff's alpha of each unit's answers: 1 is full agreement, and 0 is chance's."""
 
+    def distance(a: str, b: str) -> int:
+        if numeric:
+            return (int(a) - int(b)) ** 2
+        return 0 if a == b else 1
+
     def disagreement(values: Sequence[str]) -> float:
         counts = Counter(values)
-        pairs = (
-            m * n * ((int(a) - int(b)) ** 2 if numeric else a != b)
-            for a, m in counts.items()
-            for b, n in counts.items()
-        )
+        pairs = (m * n * distance(a, b) for a, m in counts.items() for b, n in counts.items())
         return sum(pairs) / max(1, len(values) - 1)
 
     units = [unit for unit in units if len(unit) > 1]
@@ -107,9 +128,8 @@ def _features(design: Features, items: Mapping[int, Item], answers: Sequence[Ans
     weights = np.array(list(design.weights.values()))
     shares: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for answer in answers:
-        shares[answer.item][answer.reader] += (
-            weights[answer.question] / weights.sum() * (answer.answer == PRESENT)
-        )
+        weight = weights[answer.question] if answer.answer == PRESENT else 0
+        shares[answer.item][answer.reader] += weight / weights.sum()
     indices = {item: mean(list(shares[item].values()), ".1%").within(0, 1) for item in sorted(shares)}
     named = {f"S of item {item}, drawn as {items[item].truth}": index for item, index in indices.items()}
     return (
@@ -121,16 +141,27 @@ def _features(design: Features, items: Mapping[int, Item], answers: Sequence[Ans
 
 
 def _ratings(items: Mapping[int, Item], answers: Sequence[Answer]) -> dict[str, Estimate]:
-    groups, named = defaultdict(list), {}
-    for answer in answers:
+    """For each question and, if its pages show maps, each method. One map rates every method that gave it."""
+    groups = defaultdict(list)
+    for answer in sorted(answers, key=lambda a: (a.question, a.item)):
         item = items[answer.item]
-        groups[item.truth or item.questions[answer.question][0]].append(answer.answer)
-    for name, values in groups.items():
-        if values[0] in PATTERNS:
+        question, choices = item.questions[answer.question]
+        names = [question]
+        if item.stage == "attribution":
+            names = [f"{m}, {question}" if answer.question else m for m in item.truth.split(METHOD_JOINER)]
+        for name in names:
+            groups[name, tuple(choices)].append(answer.answer)
+    named = {}
+    for (name, offered), values in groups.items():
+        if all(choice.isdecimal() for choice in offered):
+            ends = min(map(int, offered)), max(map(int, offered))
+            named[f"mean: {name}"] = mean([int(value) for value in values], ".2f").within(*ends)
+        if list(offered) == SCALE:
+            named[f"rated 4 or 5: {name}"] = proportion([value in SCALE[3:] for value in values])
+        elif list(offered) == PATTERNS:
             named["pattern kept"] = proportion([value == PATTERNS[0] for value in values])
         else:
-            named[f"mean: {name}"] = mean([int(value) for value in values], ".2f").within(1, 5)
-            named[f"rated 4 or 5: {name}"] = proportion([value in SCALE[3:] for value in values])
+            named |= {f"{choice}: {name}": proportion([v == choice for v in values]) for choice in offered}
     return named
 
 
@@ -146,7 +177,7 @@ def _agreement(items: Mapping[int, Item], answers: Sequence[Answer]) -> dict[str
         if math.isfinite(value := alpha(units, numeric)):
             again = [
                 alpha([units[i] for i in rng.integers(len(units), size=len(units))], numeric)
-                for _ in range(300)
+                for _ in range(RESAMPLES)
             ]
             low, high = np.nanquantile(again, [0.025, 0.975])
             named[f"agreement between readers on {kind}, alpha"] = Estimate(

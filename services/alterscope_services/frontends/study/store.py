@@ -15,7 +15,9 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.frontends.study.design import STAGES, Design
 
 FILE = "study.sqlite"
-FORMAT_VERSION = 1
+ADDRESS = "address.txt"  # where it was last served
+FORMAT_VERSION = 2  # it only adds to the JSON of format 1, which is read as it is
+METHOD_JOINER = " = "  # in a truth, between the methods that gave one and the same map
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE study (design TEXT NOT NULL, model TEXT NOT NULL, model_hash TEXT NOT NULL);
@@ -38,8 +40,14 @@ class Item:
     questions: list[tuple[str, list[str]]]  # each with its choices; with none, it takes free text
     captions: list[str] = field(default_factory=list)
     large: int = 0  # how many of the pictures are large; the rest form a strip
-    truth: str = ""  # real or synthetic, the counterfactual's target, or the method
+    truth: str = ""  # real or synthetic, the counterfactual's target, the methods, or the planted side
     source: str = ""
+    key: list[str] = field(default_factory=list)  # the words of a colour key, which is then the last picture
+    columns: int = 0  # of the strip, if it has several rows
+
+    @property
+    def pictures(self) -> int:
+        return len(self.captions) + 1 if self.key else len(self.captions)
 
 
 class Answer(NamedTuple):
@@ -58,8 +66,10 @@ class Study:
             )
         try:
             with self._open() as database:
-                if database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
-                    raise sqlite3.DatabaseError(f"it isn't in format {FORMAT_VERSION}; upgrade Alterscope")
+                if database.execute("PRAGMA user_version").fetchone()[0] not in range(1, FORMAT_VERSION + 1):
+                    raise sqlite3.DatabaseError(
+                        f"it isn't in format 1 or {FORMAT_VERSION}; upgrade Alterscope"
+                    )
                 design, self.model, self.model_hash = database.execute("SELECT * FROM study").fetchone()
                 self.items = {
                     i: Item(**json.loads(item)) for i, item in database.execute("SELECT * FROM items")
@@ -99,8 +109,8 @@ class Study:
             query = "SELECT question, answer FROM answers WHERE reader = ? AND item = ?"
             return dict(database.execute(query, [self.readers[token], item]))
 
-    def save(self, token: str, item: int, answers: Mapping[int, str], finish: bool) -> None:
-        """A finished item's answers never change, whatever an old tab sends."""
+    def save(self, token: str, item: int, answers: Mapping[int, str], finish: bool) -> bool:
+        """Whether these answers are now the stored ones: a finished item's never change."""
         key = self.readers[token], item
         with self._open() as database:
             database.execute("BEGIN IMMEDIATE")
@@ -110,6 +120,8 @@ class Study:
                 )
                 if finish:
                     database.execute("INSERT INTO finished (reader, item) VALUES (?, ?)", key)
+                return True
+        return answers.items() <= self.saved(token, item).items()
 
     def answers(self) -> list[Answer]:
         """Those of finished items."""
@@ -140,7 +152,9 @@ def create_study(
     readers: int,
 ) -> Study:
     """`model` is a name and a hash, and each item comes with its pictures."""
-    folder.mkdir(parents=True, exist_ok=True)
+    if not items:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "the design has no stage, so there would be no page")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     partial = folder / f".{uuid.uuid4().hex}.partial"
     partial.touch(0o600)
     with contextlib.closing(sqlite3.connect(partial)) as database, database:
