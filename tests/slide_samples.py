@@ -8,9 +8,21 @@ from PIL import Image, ImageCms
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from samples import encode
+from samples import SIZE, encode, texture
 
-TILE = 64
+TILE = 64  # of the files
+SIDE = 2 * SIZE  # of a scan's tiles: the tiny model at 1 micron, on a slide at 0.5
+TISSUE = {(1, 1): "dots", (1, 2): "dots", (2, 3): "stripes"}
+
+
+def planted():
+    """Glass with the tiny model's textures at TISSUE, and green ink at (0, 4)."""
+    image = np.full((4 * SIDE, 5 * SIDE + 30, 3), 244, np.uint8)
+    for (row, column), kind in TISSUE.items():
+        stained = next(t for seed in range(99) if np.ptp((t := texture(kind, seed)).mean((0, 1))) > 25)
+        image[row * SIDE :, column * SIDE :][:SIDE, :SIDE] = stained.repeat(2, 0).repeat(2, 1)
+    image[:SIDE, 4 * SIDE : 5 * SIDE] = (0, 160, 0)
+    return image
 
 
 def item(**tags):

@@ -5,12 +5,21 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 from alterscope.errors import AlterscopeError
 from alterscope.pixels.refusals import reading, unreadable
 from alterscope.slides.slide import Slide
 
-__all__ = ["WHOLE_SLIDE_UID", "Slide", "dicom_series", "find_slides", "is_slide", "open_slide"]
+__all__ = [
+    "WHOLE_SLIDE_UID",
+    "Slide",
+    "dicom_series",
+    "find_slides",
+    "is_slide",
+    "open_slide",
+    "require_slide",
+]
 
 WHOLE_SLIDE_UID = "1.2.840.10008.5.1.4.1.1.77.1.6"
 # These are slides even when they are damaged. An MRXS file is a JPEG, which must never pass for the slide.
@@ -25,31 +34,36 @@ def is_slide(source: object) -> bool:
         return _series_uid(source) is not None
     if not isinstance(source, str | os.PathLike):
         return False
-    path = Path(source)
     # A file that can't be judged here is sent as it is, and gets its error from there.
-    with contextlib.suppress(Exception):
-        if path.is_dir():
-            return any(_series_uid(file) is not None for file in _files_in(path))
-        if path.is_file() and path.suffix.lower() in SLIDE_SUFFIXES:
-            return True
-        if _start(path).startswith(TIFF_STARTS):
-            from alterscope.slides.tiff import is_tiff_slide
-
-            return is_tiff_slide(path)
-        return _series_uid(path) is not None
-    return False
+    return _is_slide(Path(source), in_doubt=False)
 
 
 def open_slide(source: object) -> Slide | None:
     """None if the source isn't a slide. Any one file of a DICOM slide opens all those beside it."""
     if not is_slide(source):
         return None
-    with reading("the slide"):
-        if not isinstance(source, bytes) and not (series := dicom_series(path := Path(os.fspath(source)))):  # type: ignore[call-overload]
-            return _open_file(path)
-        from alterscope.slides.dicom import open_dicom_slide
+    return require_slide(source if isinstance(source, bytes) else Path(cast(str, source)))
 
-        return open_dicom_slide([source] if isinstance(source, bytes) else series)
+
+def require_slide(source: Path | bytes) -> Slide:
+    """As `open_slide`, but it takes any TIFF for a slide, and says why anything else is none."""
+    with reading("the slide"):
+        if series := [source] if isinstance(source, bytes) else dicom_series(source):
+            from alterscope.slides.dicom import open_dicom_slide
+
+            return open_dicom_slide(series)
+        path = cast(Path, source)
+        if not os.access(path, os.R_OK):
+            raise unreadable(f"can't read {path}: {'permission denied' if path.exists() else 'no such file'}")
+        if _start(path).startswith(TIFF_STARTS):
+            from alterscope.slides.tiff import open_tiff_slide
+
+            return open_tiff_slide(path)
+        if path.suffix.lower() in SLIDE_SUFFIXES:
+            from alterscope.slides.vendors import open_vendor_slide
+
+            return open_vendor_slide(path)
+    raise unreadable(f"{path} is no DICOM slide, TIFF file or scanner's slide, or its header is damaged")
 
 
 def dicom_series(path: Path) -> list[Path]:
@@ -64,7 +78,10 @@ def dicom_series(path: Path) -> list[Path]:
 
 
 def find_slides(folder: Path) -> list[Path]:
-    """One path for each slide under a folder. A DICOM slide that has a folder to itself is that folder."""
+    """One path for each slide under a folder. A DICOM slide that has a folder to itself is that folder.
+
+    A TIFF file that is too damaged to judge is listed, so that opening it reports that.
+    """
     found, visited = [], set()
     for parent, folders, _ in os.walk(folder, followlinks=True):
         here = Path(parent)
@@ -73,19 +90,24 @@ def find_slides(folder: Path) -> list[Path]:
         files = _files_in(here)
         series = list(_by_series(files).values())
         instances = {path for paths in series for path in paths}
-        others = [path for path in files if path not in instances and is_slide(path)]
+        others = [path for path in files if path not in instances and _is_slide(path, in_doubt=True)]
         found += [here] if len(series) == 1 and not others else [paths[0] for paths in series] + others
     return sorted(found)
 
 
-def _open_file(path: Path) -> Slide:
-    if _start(path).startswith(TIFF_STARTS):
-        from alterscope.slides.tiff import open_tiff_slide
+def _is_slide(path: Path, in_doubt: bool) -> bool:
+    try:
+        if path.is_dir():
+            return any(_series_uid(file) is not None for file in _files_in(path))
+        if path.is_file() and path.suffix.lower() in SLIDE_SUFFIXES:
+            return True
+        if _start(path).startswith(TIFF_STARTS):
+            from alterscope.slides.tiff import is_tiff_slide
 
-        return open_tiff_slide(path)
-    from alterscope.slides.vendors import open_vendor_slide
-
-    return open_vendor_slide(path)
+            return is_tiff_slide(path)
+        return _series_uid(path) is not None
+    except Exception:  # a damaged header, or a missing library
+        return in_doubt
 
 
 def _by_series(files: Iterable[Path]) -> dict[str, list[Path]]:

@@ -45,6 +45,12 @@ def decode(
     return image
 
 
+def count_frames(content: bytes) -> int:
+    """1 for an ordinary picture. No pixel is decoded."""
+    with reading("the image's header"):
+        return _open(content, 0).frames
+
+
 def is_dicom(content: bytes) -> bool:
     """It has the standard's marker, or starts with the first tag of a header or of a bare data set."""
     return content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00")

@@ -1,80 +1,82 @@
-"""A slide cut into tiles, and the model's decision on those that hold tissue."""
+"""A slide cut into tiles at a model's scale."""
 
 import itertools
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from alterscope import Client, Model, Region
+from alterscope import Region
 from alterscope.client import OnProgress
-from alterscope.prefetch import prefetch
-from alterscope.results import Tile
 from alterscope.slides import Slide
 
-OVERVIEW_SIDE = 2048
+OVERVIEW_SIDE = 2048  # unless that would leave a tile fewer than CELL pixels
+CELL = 4
 READ_SIDE = 2048  # the most stored pixels along one read
-STAINED = 12  # the least spread of a pixel's three colours that isn't glass
-TISSUE = 0.15  # the least stained share of a tile that is classified
-BATCH = 16
-READERS = 3
+
+Place = tuple[int, int]  # a tile's row and column
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Tiles of `side` level-0 pixels. The last of a row or column moves back to lie within the slide."""
+    """Each tile has a *cell*, and the cells cover the slide once.
 
-    slide: Slide
-    side: int
+    The last tile of a row or column moves back to lie within the slide, so its cell is only a part of it.
+    """
+
+    size: tuple[int, int]  # the slide's width and height, in level-0 pixels
+    tile: tuple[int, int]  # a tile's
+    spacing: tuple[float, float]  # microns across and down a level-0 pixel
+    model_microns: float  # of a pixel that the model is given
 
     @property
     def shape(self) -> tuple[int, int]:
-        return -(-self.slide.size[1] // self.side), -(-self.slide.size[0] // self.side)
+        return math.ceil(self.size[1] / self.tile[1]), math.ceil(self.size[0] / self.tile[0])
 
-    @property
-    def cell(self) -> int:
-        """The side of a tile in the overview."""
-        return min(self.side, 64, max(4, OVERVIEW_SIDE // max(self.shape)))
+    def region(self, place: Place) -> Region:
+        """What the model is given."""
+        x, y, _, _ = self.cell(place)
+        return Region(min(x, self.size[0] - self.tile[0]), min(y, self.size[1] - self.tile[1]), *self.tile)
 
-    def region(self, row: int, column: int) -> Region:
-        x, y = (
-            min(i * self.side, length - self.side)
-            for i, length in zip((column, row), self.slide.size, strict=True)
+    def cell(self, place: Place) -> Region:
+        x, y = place[1] * self.tile[0], place[0] * self.tile[1]
+        return Region(x, y, min(self.tile[0], self.size[0] - x), min(self.tile[1], self.size[1] - y))
+
+    def area(self, place: Place) -> float:
+        """Of the cell, in mm²."""
+        return math.prod((*self.cell(place)[2:], *self.spacing)) / 1e6
+
+    def spread(self, cells: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """A value for each cell, as a picture of that size that covers exactly the slide."""
+        columns, rows = (
+            ((np.arange(pixels) + 0.5) * length / pixels // side).astype(int)
+            for pixels, length, side in zip(size, self.size, self.tile, strict=True)
         )
-        return Region(x, y, self.side, self.side)
+        return cells[np.ix_(rows, columns)]
 
-    def overview(self, progress: OnProgress) -> Image.Image:
-        """The slide at `cell` pixels to a tile, read in blocks: it may have no small level."""
-        (width, height), scale = self.slide.size, self.cell / self.side
-        picture = Image.new("RGB", (self.shape[1] * self.cell, self.shape[0] * self.cell), "white")
-        step = max(1, int(READ_SIDE * self.slide.shrinking(1 / scale) / self.side)) * self.side
-        for y, x in itertools.product(range(0, height, step), range(0, width, step)):
-            progress("Finding tissue", y / height)
-            block = Region(x, y, min(step, width - x), min(step, height - y))
-            size = max(1, round(block.width * scale)), max(1, round(block.height * scale))
-            picture.paste(self.slide.read(block, size), (round(x * scale), round(y * scale)))
-        return picture
+    def gather(self, picture: Image.Image, side: int) -> np.ndarray:
+        """A picture of the slide as [rows, columns, side, side, 3]. Its edge fills the last tiles."""
+        rows, columns = self.shape
+        width = picture.width * columns * self.tile[0] / self.size[0]
+        height = picture.height * rows * self.tile[1] / self.size[1]
+        margins = (0, math.ceil(height) - picture.height), (0, math.ceil(width) - picture.width), (0, 0)
+        padded = Image.fromarray(np.pad(np.asarray(picture), margins, "edge"))
+        cells = padded.resize((columns * side, rows * side), Image.Resampling.BOX, (0, 0, width, height))
+        return np.asarray(cells).reshape(rows, side, columns, side, 3).swapaxes(1, 2)
 
-    def tissue(self, overview: Image.Image) -> list[tuple[int, int]]:
-        """The row and column of each tile that holds tissue."""
-        stained = np.ptp(np.array(overview.split()), axis=0) >= STAINED
-        shares = stained.reshape(self.shape[0], self.cell, self.shape[1], self.cell).mean((1, 3))
-        return [(row, column) for row, column in np.argwhere(shares >= TISSUE).tolist()]
 
-    def classify(
-        self, client: Client, model: Model, places: list[tuple[int, int]], allow_out_of_domain: bool
-    ) -> Iterator[Tile]:
-        """Some batches are read while others are classified."""
-
-        def work(batch: list[tuple[int, int]]) -> list[Tile]:
-            tiles = np.array(
-                [self.slide.read(self.region(*place), (model.input_size,) * 2) for place in batch]
-            )
-            return client.classify_tiles(tiles, model, allow_out_of_domain=allow_out_of_domain)
-
-        batches = (places[start : start + BATCH] for start in range(0, len(places), BATCH))
-        with ThreadPoolExecutor(READERS) as pool:
-            for future in prefetch(pool, work, batches, READERS + 1):
-                yield from future.result()
+def read_overview(slide: Slide, grid: Grid, progress: OnProgress) -> Image.Image:
+    """Exactly the slide, read in blocks: it may have no small level."""
+    scale = min(1, max(OVERVIEW_SIDE / max(slide.size), CELL / min(grid.tile)))
+    width, height = (max(1, round(length * scale)) for length in slide.size)
+    across, down = slide.size[0] / width, slide.size[1] / height
+    step = max(1, int(READ_SIDE * slide.shrinking(min(across, down)) * scale))
+    picture = Image.new("RGB", (width, height))
+    for top, left in itertools.product(range(0, height, step), range(0, width, step)):
+        progress("Finding tissue", top / height)
+        right, bottom = min(left + step, width), min(top + step, height)
+        x, y = round(left * across), round(top * down)
+        block = Region(x, y, round(right * across) - x, round(bottom * down) - y)
+        picture.paste(slide.read(block, (right - left, bottom - top)), (left, top))
+    return picture

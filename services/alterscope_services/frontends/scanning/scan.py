@@ -1,141 +1,157 @@
-"""A scan from end to end: a slide in, and a heat map, a table and a few explanations out."""
+"""A scan from end to end: a slide in, and maps, areas, tables and a few explanations out."""
 
+import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from alterscope import AlterscopeError, Client, Model, Reason
 from alterscope.client import OnProgress
 from alterscope.files import write_atomically
-from alterscope.results import Tile, read_record
-from alterscope.slides import Slide, open_slide
-from alterscope.text import as_csv
-from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope.v1.common_pb2 import ModelVersion
-from alterscope_services.core.imaging.jpeg import preview
-from alterscope_services.core.imaging.pictures import OUTLINE, colourise
-from alterscope_services.core.imaging.png import png
-from alterscope_services.core.reports.pages import report
-from alterscope_services.frontends.scanning.grid import Grid
+from alterscope.pixels.refusals import fluorescence
+from alterscope.results import RECORD, Tile, read_record
+from alterscope.slides import Slide, require_slide
+from alterscope.text import printable
+from alterscope_services.frontends.scanning.findings import Findings
+from alterscope_services.frontends.scanning.grid import Grid, Place, read_overview
+from alterscope_services.frontends.scanning.outputs import draw_files, make_record
+from alterscope_services.frontends.scanning.tiles import JOURNAL, classify_places, open_journal
+from alterscope_services.frontends.scanning.tissue import find_tissue
+from alterscope_services.frontends.scanning.top import TileExplainer
 
-Tiles = dict[tuple[int, int], Tile]
+LOCAL_CALLERS = 3  # one batch is classified while the next ones are read
+SMALLEST_TILE = 8  # level-0 pixels; below that a scale is surely wrong
 
 
 @dataclass(frozen=True)
 class Scan:
     slide: Path
     output: Path
-    slide_microns: float | None
-    model_microns: float | None
-    target: str | None
-    top: int
-    allow_out_of_domain: bool
+    slide_microns: float | None = None
+    model_microns: float | None = None
+    target: str | None = None
+    top: int = 5
+    allow_out_of_domain: bool = False
+    counterfactuals: bool = True
+    dicom: bool = False
+    force: bool = False
+    callers: int = LOCAL_CALLERS  # batches that are under way at once
 
 
-def scan_slide(client: Client, model: Model, scan: Scan, progress: OnProgress) -> str:
-    """Write the results, and return their summary."""
-    target = scan.target or model.classes[-1]
-    if target not in model.classes:
+def scan_slide(client: Client, model: Model, scan: Scan, progress: OnProgress) -> dict[str, Any]:
+    """Write the results, and return their record. An interrupted scan goes on, and a finished one stays."""
+    target = check_model(model, scan.target)
+    with require_slide(scan.slide) as slide:
+        if slide.is_fluorescent:
+            raise fluorescence("its optical path is epifluorescence")
+        grid = _make_grid(scan, model, slide)
+        name = printable(scan.slide.absolute().name)
+        # The first decides each tile's answer, and the second all the rest.
+        tiling = {
+            "slide": slide.fingerprint,
+            "model": model.hash,
+            "tile_size": list(grid.tile),
+            "allow_out_of_domain": scan.allow_out_of_domain,
+        }
+        options = tiling | {
+            "spacing": list(grid.spacing),
+            "target": target,
+            "top": scan.top,
+            "counterfactuals": scan.counterfactuals,
+            "dicom": scan.dicom,
+        }
+        if not scan.force and (record := _finished(scan.output, options)):
+            return record
+
+        def read(place: Place) -> Image.Image:
+            return slide.read(grid.region(place), model.input_shape[::-1])
+
+        def classify(places: Sequence[Place]) -> list[Tile]:
+            tiles = np.stack([np.asarray(read(place)) for place in places])
+            return client.classify_tiles(tiles, model, allow_out_of_domain=scan.allow_out_of_domain)
+
+        with open_journal(scan.output, tiling) as journal:
+            overview = read_overview(slide, grid, progress)
+            decisions = classify_places(
+                find_tissue(grid, overview), classify, journal, scan.callers, progress
+            )
+            findings = Findings(model, target, grid, decisions)
+            _clear(scan.output, options)
+            explainer = TileExplainer(
+                client,
+                findings,
+                read,
+                name,
+                options,
+                scan.allow_out_of_domain,
+                scan.counterfactuals,
+                progress,
+            )
+            top = explainer.explain_top(scan.top, scan.output)
+            files, summary = draw_files(findings, name, overview, top)
+            for file, content in files.items():
+                write_atomically(scan.output / file, content)
+            record = make_record(findings, scan.slide, name, summary, top)
+            record |= {"options": options, "files": sorted(files)}
+            write_atomically(scan.output / RECORD, (json.dumps(record, indent=2) + "\n").encode())
+    return read_record(scan.output)
+
+
+def check_model(model: Model, target: str | None) -> str:
+    """Refuse what would fail on any slide, and return the target."""
+    if not model.classifies or model.locator:
+        why = "looks for one structure in a photograph" if model.locator else "has no classifier"
+        raise AlterscopeError(Reason.UNSUPPORTED_BY_MODEL, f"{model.name} {why}, so it can't scan a slide")
+    if target and target not in model.classes:
         raise AlterscopeError(
             Reason.UNKNOWN_CLASS, f"--target is {target!r}; choose from {', '.join(model.classes)}"
         )
-    if not (slide := open_slide(scan.slide)):
-        raise AlterscopeError(
-            Reason.UNREADABLE_IMAGE, f"{scan.slide} is no DICOM whole-slide object, pyramid TIFF or SVS file"
-        )
-    with slide:
-        grid, tiles = Grid(slide, _tile_side(scan, model, slide)), Tiles()
-        overview = grid.overview(progress)
-        places = grid.tissue(overview)
-        for place, tile in zip(
-            places, grid.classify(client, model, places, scan.allow_out_of_domain), strict=True
-        ):
-            progress("Classifying tiles", len(tiles) / len(places))
-            tiles[place] = tile
-        scores = {place: t.prediction.probabilities[target] for place, t in tiles.items() if t.prediction}
-        explained = []
-        for earlier in filter(read_record, scan.output.glob("tile-*")):
-            shutil.rmtree(earlier)
-        for rank, place in enumerate(sorted(scores, key=scores.__getitem__, reverse=True)[: scan.top], 1):
-            region = grid.region(*place)
-            result = client.explain(
-                slide.read(region, (model.input_size,) * 2),
-                model.name,
-                method="scim" if model.has_gradients else "lime",
-                target=target,
-                allow_out_of_domain=scan.allow_out_of_domain,
-                progress=progress,
-            )
-            result.save(scan.output / f"tile-{rank}", {"slide_region": list(region)})
-            explained.append((region, scores[place], result.overlay_png))
-
-    called = sum(bool(t.prediction and t.prediction.label == target) for t in tiles.values())
-    summary = (
-        f"Of {len(tiles)} tiles with tissue, the model calls {called} {target}, and "
-        f"{len(tiles) - len(scores)} were not assessed. There is no slide-level diagnosis."
-    )
-    heat = _heat_map(overview, grid.cell, tiles, scores)
-    outside = scan.allow_out_of_domain and any(tile.out_of_domain for tile in tiles.values())
-    page = report(
-        "scan",
-        summary,
-        pb.Provenance(model=ModelVersion(name=model.name, hash=model.hash), out_of_domain=outside),
-        overview=preview(overview),
-        heat=preview(heat, 2048),
-        scale=png(colourise(np.linspace(0, 1, 256)[None])),
-        target=target,
-        explained=explained,
-        parameters={"tile side in level-0 pixels": grid.side},
-    )
-    write_atomically(scan.output / "heatmap.png", png(heat))
-    write_atomically(scan.output / "tiles.csv", _table(grid, model, tiles))
-    write_atomically(scan.output / "report.html", page.html.encode())
-    return page.summary
+    return target or model.classes[-1]
 
 
-def _tile_side(scan: Scan, model: Model, slide: Slide) -> int:
-    microns = {
-        "slide": scan.slide_microns or slide.microns_per_pixel or 0,
-        "model": scan.model_microns or model.microns_per_pixel or 0,
-    }
-    if unknown := [f"--{name}-mpp" for name, value in microns.items() if not value]:
+def _make_grid(scan: Scan, model: Model, slide: Slide) -> Grid:
+    spacing = (scan.slide_microns, scan.slide_microns) if scan.slide_microns else slide.spacing
+    microns = scan.model_microns or model.microns_per_pixel
+    if not (spacing and microns):
+        unknown = [flag for flag, value in (("--slide-mpp", spacing), ("--model-mpp", microns)) if not value]
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT, f"the microns per pixel aren't recorded; pass {' and '.join(unknown)}"
         )
-    side = round(model.input_size * microns["model"] / microns["slide"])
-    if not 8 <= side <= min(slide.size):
+    width, height = np.multiply(model.input_shape[::-1], microns) / spacing
+    if not all(
+        SMALLEST_TILE <= side < length + 0.5 for side, length in zip((width, height), slide.size, strict=True)
+    ):
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT,
-            f"a tile would be {side} px, in a slide of {slide.size[0]} x {slide.size[1]}; check the scales",
+            f"a tile would be {width:.0f} x {height:.0f} px, "
+            f"in a slide of {slide.size[0]} x {slide.size[1]}; check the scales",
         )
-    return side
+    return Grid(slide.size, (round(width), round(height)), spacing, microns)
 
 
-def _heat_map(
-    overview: Image.Image, cell: int, tiles: Tiles, scores: dict[tuple[int, int], float]
-) -> Image.Image:
-    """Assessed tiles are coloured, and refused ones are hatched."""
-    values, state = np.zeros((2, overview.height // cell, overview.width // cell))
-    for place in tiles:
-        values[place], state[place] = scores.get(place, 0), 1 if place in scores else -1
-    grey, state = ImageOps.grayscale(overview).convert("RGB"), state.repeat(cell, 0).repeat(cell, 1)
-    coloured = Image.blend(grey, colourise(values).resize(overview.size, Image.Resampling.NEAREST), 0.7)
-    picture = Image.composite(coloured, grey, Image.fromarray(state > 0))
-    stripes = (
-        np.add.outer(np.arange(overview.height), np.arange(overview.width)) // max(2, cell // 6) % 2 == 0
-    )
-    picture.paste(OUTLINE, mask=Image.fromarray(stripes & (state < 0)))
-    return picture
+def _finished(output: Path, options: dict[str, Any]) -> dict[str, Any] | None:
+    """The record of this very scan, if all of it is there. Any other result is left alone."""
+    record = read_record(output)
+    if record.get("options") == options:
+        return record if all((output / name).is_file() for name in record["files"]) else None
+    if record or ((output / "report.html").exists() and not (output / JOURNAL).exists()):
+        raise AlterscopeError(
+            Reason.ALREADY_EXISTS, f"{output} holds another result; choose another -o or pass --force"
+        )
+    return None
 
 
-def _table(grid: Grid, model: Model, tiles: Tiles) -> bytes:
-    header = ["x", "y", "width", "height", "label", "out_of_domain", *(f"p_{c}" for c in model.classes)]
-    rows = []
-    for place, (prediction, outside) in tiles.items():
-        label = prediction.label if prediction else "not assessed"
-        probabilities = [f"{prediction.probabilities[c]:.6f}" if prediction else "" for c in model.classes]
-        rows.append([*grid.region(*place), label, str(outside).lower(), *probabilities])
-    return as_csv([header, *rows]).encode()
+def _clear(output: Path, options: dict[str, Any]) -> None:
+    """Remove an earlier result, but for the tiles that this scan explained before it was interrupted."""
+    earlier = read_record(output)
+    (output / RECORD).unlink(missing_ok=True)
+    for name in earlier.get("files", ()):
+        (output / Path(name).name).unlink(missing_ok=True)
+    for folder in output.glob("tile-*"):
+        if (record := read_record(folder)) and (earlier or record.get("scan") != options):
+            shutil.rmtree(folder)
