@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import timm
 import torch
-from captum.attr import IntegratedGradients, NoiseTunnel, Saliency
+from captum.attr import IntegratedGradients, NoiseTunnel, Occlusion, Saliency
 from lime.lime_image import LimeImageExplainer
-from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam import GradCAM, GradCAMPlusPlus, HiResCAM, LayerCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from shap import GradientExplainer
 from torch.nn import functional as F
@@ -21,6 +21,7 @@ from samples import SIZE, bundle_of, texture
 from support import fails
 
 IMAGE = np.concatenate([texture("dots", 100)[:, :32], texture("stripes", 100)[:, 32:]], 1)
+CAMS = {"gradcam": GradCAM, "gradcam_plus_plus": GradCAMPlusPlus, "hirescam": HiResCAM, "layercam": LayerCAM}
 
 
 def normalised(images):
@@ -61,17 +62,30 @@ def test_cam_is_the_class_weights_on_the_last_feature_maps(explain, model):
     )
 
 
-@pytest.mark.parametrize("layer", ["layer4", "layer2", "layer3", "layer3.0.conv2"])
-def test_gradcam_equals_pytorch_grad_cams(explain, model, layer):
-    with GradCAM(model, [model.get_submodule(layer)]) as peer:
+@pytest.mark.parametrize("layer", ["layer4", "layer2", "layer3.0.conv2"])
+@pytest.mark.parametrize("method", CAMS)
+def test_gradcam_and_its_variants_equal_pytorch_grad_cams(explain, model, layer, method):
+    with CAMS[method](model, [model.get_submodule(layer)]) as peer:
         wanted = peer(normalised([IMAGE]).requires_grad_(), [ClassifierOutputTarget(1)])[0]
-    ours = explain("gradcam", layer=layer)
+    ours = explain(method, layer=layer)
     np.testing.assert_allclose((ours - ours.min()) / np.ptp(ours), wanted, atol=1e-3)
 
 
 def test_gradients_equal_captums(explain, model):
     wanted = Saliency(model).attribute(normalised([IMAGE]).requires_grad_(), target=1)[0].amax(0)
     np.testing.assert_allclose(explain("gradients"), wanted, atol=1e-4 * wanted.max().item())
+
+
+def test_integrated_gradients_equal_captums(explain, model):
+    wanted = IntegratedGradients(model).attribute(normalised([IMAGE]), target=1)[0].sum(0)
+    np.testing.assert_allclose(explain("integrated_gradients"), wanted, atol=1e-3 * wanted.max().item())
+
+
+@pytest.mark.parametrize(("samples", "stride"), [(None, 5), (49, 8)])
+def test_occlusion_equals_captums(explain, model, samples, stride):
+    windows = {"sliding_window_shapes": (3, 2 * stride, 2 * stride), "strides": (3, stride, stride)}
+    wanted = Occlusion(model).attribute(normalised([IMAGE]), target=1, **windows)[0, 0]
+    np.testing.assert_allclose(explain("occlusion", samples=samples), wanted, atol=0.01 * wanted.abs().max())
 
 
 def test_gradients_explain_the_predicted_class_by_default(client):

@@ -8,9 +8,11 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.launch import local
 from alterscope.results import (
     Atlas,
+    Audit,
     Classification,
     Counterfactual,
     Explanation,
+    Factor,
     Frame,
     Model,
     Prediction,
@@ -23,11 +25,13 @@ from alterscope.results import (
 __all__ = [
     "AlterscopeError",
     "Atlas",
+    "Audit",
     "Classification",
     "Client",
     "Counterfactual",
     "Credentials",
     "Explanation",
+    "Factor",
     "Frame",
     "Model",
     "Prediction",

@@ -1,146 +1,178 @@
-"""Cutting a classifier at its layers, by tracing. No hook is ever put on a network."""
+"""Cutting a classifier's program at its layers."""
 
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import timm.layers
+import numpy as np
 import torch
-from torch import Tensor, fx, nn
-from torch.fx.passes.shape_prop import ShapeProp
+from torch import Tensor
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.classifier.grids import Grid, convolutional, proof_images, prove, readings
+from alterscope_services.classifier.program import IMAGES, Program, Step, Value
 from alterscope_services.classifier.scoring import PIXELS
 
-INNER_STRIDE = 8  # SHAP's inner layer has cells of about this many pixels
-
-
-class _Tracer(fx.Tracer):
-    def __init__(self) -> None:
-        super().__init__(autowrap_functions=tuple(timm.layers.get_notrace_functions()))
-
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return type(module) in timm.layers.get_notrace_modules() or super().is_leaf_module(module, name)
+INNER_CELL = 8 / 0.6  # SHAP's inner layer has cells of about 8 px, and none larger than this
 
 
 class Layers:
-    """The modules of `model` whose output is a grid of features.
+    """The modules of a network whose output is a grid of features.
 
     A *cut* is one of them that the rest of the network depends on alone: no shortcut goes round it.
+    Whatever a layer's own layout, its features go in and out of here with the channels first.
     """
 
-    def __init__(self, model: nn.Module, size: int) -> None:
-        self._size = size
-        try:
-            self._traced = fx.GraphModule(model, _Tracer().trace(model))
-            with torch.no_grad():
-                self._traced(torch.zeros(1, 3, size, size))  # fails more plainly than the next line would
-                ShapeProp(self._traced).propagate(torch.zeros(1, 3, size, size))
-        except Exception as error:  # whatever the network's own code raises
-            raise AlterscopeError(
-                Reason.UNSUPPORTED_BY_MODEL,
-                f"the network can't be traced at {size} px ({str(error)[:200]}); "
-                "check the size, or import it as ONNX",
-            ) from None
-        self._nodes = list(self._traced.graph.nodes)
-        self._carrying = {self._nodes[0]}  # the nodes that depend on the image
-        for node in self._nodes:
-            if self._carrying.intersection(node.all_input_nodes):
-                self._carrying.add(node)
-        self._grids = {PIXELS: self._nodes[0], **self._find_grids()}
-        cuts = self._find_cuts()
-        self._cuts = {name: node for name, node in self._grids.items() if node in cuts}
+    def __init__(self, program: Program, shape: Sequence[int]) -> None:
+        """`shape` is that of one normalised image, [C, H, W]."""
+        self._program, self._image, self._batch = program, tuple(shape), program.batch or 1
+        self._shapes = {IMAGES: (self._batch, *shape)}
+        with torch.no_grad():
+            program.run([torch.zeros(self._shapes[IMAGES])], self._note_shape)
+        self._carrying = {IMAGES}  # the values that depend on the image
+        self._numbers = {PIXELS: IMAGES}
+        for number, step in program.steps.items():
+            if self._carrying.intersection(step.uses(Value)):
+                self._carrying.add(number)
+                if len(self._shapes.get(number, ())) > 2:
+                    self._numbers |= {name: number for name in step.layers if name != PIXELS}
+        self._cuts = [number for number in self._find_cuts() if number in self._numbers.values()]
+        self._grids: dict[int, Grid | None] = {IMAGES: Grid((0, 1, 2, 3), 0, shape[1], shape[2])}
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._node(name, self._grids).meta["tensor_meta"].shape[1:])
+        return tuple(self._shapes[self._number(name)][axis] for axis in self.grid(name).order[1:])
+
+    def grid(self, name: str) -> Grid:
+        """A layer that is no grid gets one without cells, so that its channels can still be averaged."""
+        number = self._number(name)
+        last = len(self._shapes[number]) - 1
+        return self._grid(number) or Grid((0, last, *range(1, last)), 0, 0, 0)
 
     def find_last(self) -> str:
         """The last layer whose grid reaches the logits. In a transformer that isn't the very last."""
-        for name in reversed(self._cuts):
-            features = torch.randn(1, *self.shape(name), generator=torch.Generator().manual_seed(0))
-            gradient = torch.func.grad(lambda x, name=name: self.after(name)(x)[0, 0])(features)
-            if (gradient[0, -1] if gradient.dim() == 3 else gradient).any():
-                return self._outermost(name)
-        raise AlterscopeError(Reason.UNSUPPORTED_BY_MODEL, "the classifier's output ignores its input")
+        return self._name(self._usable[-1][0])
 
     def find_inner(self) -> str:
         """The last layer that still has fine cells; in a network of one resolution, the middle one."""
-        sides = {name: _side(self.shape(name)) for name in self._cuts if name != PIXELS}
-        fine = [name for name, side in sides.items() if side * INNER_STRIDE >= 0.6 * self._size]
-        return self._outermost(fine[-1] if fine else list(sides)[len(sides) // 2])
+        layers, (_, last) = self._usable[1:] or self._usable, self._usable[-1]
+        fine = [n for n, grid in layers if grid.rows > last.rows and grid.rows * INNER_CELL >= self._image[1]]
+        coarse = [number for number, grid in layers if grid.rows == last.rows]
+        return self._name(fine[-1] if fine else coarse[len(coarse) // 2])
 
-    def tap(self, names: Sequence[str]) -> fx.GraphModule:
-        """A network from images to the logits and then each named layer's output."""
-        graph, values, taps = fx.Graph(), dict[fx.Node, fx.Node](), {}
-        wanted = [self._node(name, self._grids) for name in names]
-        for node in self._nodes[:-1]:
-            values[node] = graph.node_copy(node, values.__getitem__)
-            if node in wanted:  # an in-place activation may follow
-                taps[node] = graph.call_method("clone", (values[node],))
-        graph.output((values[self._nodes[-1].args[0]], *(taps[node] for node in wanted)))
-        return fx.GraphModule(self._traced, graph)
+    def tap(self, names: Sequence[str]) -> Program:
+        """From images to the outputs and then each named layer's features."""
+        taps = {-position: name for position, name in enumerate(names, start=1)}  # no step is below zero
+        steps: dict[int, Step] = {}
+        for number in (IMAGES, *self._program.steps):
+            if number != IMAGES:
+                steps[number] = self._program.steps[number]
+            for tap, name in taps.items():
+                if self._number(name) == number:  # at once, because the next step may work in place
+                    steps[tap] = Step("permute.default", [Value(number), list(self.grid(name).order)])
+        return self._part(steps, [IMAGES], [*self._program.outputs, *taps])
 
-    def after(self, name: str) -> fx.GraphModule:
-        """The rest of the network, from a cut's output to the logits."""
-        cut, graph = self._node(name, self._cuts), fx.Graph()
-        values = {cut: graph.call_method("clone", (graph.placeholder("features"),))}
-        for index, node in enumerate(self._nodes):
-            if index > self._nodes.index(cut) or node not in self._carrying:
-                values[node] = graph.node_copy(node, values.__getitem__)
-        return fx.GraphModule(self._traced, graph)
+    def after(self, name: str) -> Program:
+        """The rest of the network, from a cut's features to the outputs."""
+        if self._mapped(name) not in self._cuts:
+            raise self._refusal(name, "has a shortcut round it")
+        return self._checked(name, self._rest(self._number(name)))
 
-    def around(self, name: str) -> fx.GraphModule:
-        """For any layer: its output and the images to the logits. The images feed only the shortcuts."""
-        replaced, graph, values = self._node(name, self._grids), fx.Graph(), dict[fx.Node, fx.Node]()
-        features = graph.placeholder("features")
-        for node in self._nodes:
-            values[node] = graph.node_copy(node, values.__getitem__)
-            if node is replaced:
-                values[node] = graph.call_method("clone", (features,))
-        return fx.GraphModule(self._traced, graph)
+    def around(self, name: str) -> Program:
+        """For any layer: its features and the images to the outputs. The images feed only the shortcuts."""
+        return self._checked(name, self._rest(self._mapped(name), IMAGES))
 
-    def _node(self, name: str, among: dict[str, fx.Node]) -> fx.Node:
-        if name not in among:
-            cause = (
-                "has a shortcut round it" if name in self._grids else "is no module with a grid of features"
-            )
-            choices = ", ".join(dict.fromkeys(map(self._outermost, self._cuts)))
-            raise AlterscopeError(
-                Reason.INVALID_ARGUMENT, f"layer {name!r} {cause}; these will do: {choices}"
-            )
-        return among[name]
-
-    def _outermost(self, name: str) -> str:
-        return min((other for other, node in self._cuts.items() if node is self._cuts[name]), key=len)
-
-    def _find_grids(self) -> dict[str, fx.Node]:
-        """Each such module's last node, in the order that they run."""
-        outputs: dict[str, fx.Node] = {}
-        for node in filter(self._carrying.__contains__, self._nodes[:-1]):
-            for path, _ in node.meta.get("nn_module_stack", {}).values():
-                outputs.pop(path, None)
-                outputs[path] = node
-        shapes = {path: getattr(node.meta.get("tensor_meta"), "shape", ()) for path, node in outputs.items()}
-        return {path: node for path, node in outputs.items() if _side(tuple(shapes[path][1:])) > 1}
-
-    def _find_cuts(self) -> set[fx.Node]:
-        position = {node: index for index, node in enumerate(self._nodes)}
-        cuts, needed_until = set(), 0
-        for node in filter(self._carrying.__contains__, self._nodes):
-            if needed_until <= position[node]:
-                cuts.add(node)
-            needed_until = max([needed_until, *(position[user] for user in node.users)])
+    @functools.cached_property
+    def _usable(self) -> list[tuple[int, Grid]]:
+        """The cuts that have a grid, up to the last whose grid reaches the outputs."""
+        cuts = [(number, grid) for number in self._cuts if (grid := self._grid(number))]
+        while cuts and not self._reaches(cuts[-1][0], self._rest(cuts[-1][0])):
+            cuts.pop()
+        if not cuts:
+            raise AlterscopeError(Reason.UNSUPPORTED_BY_MODEL, "the classifier's output ignores its input")
         return cuts
 
+    def _rest(self, number: int, *more_inputs: int) -> Program:
+        features = -1
+        order = np.argsort(self.grid(self._name(number)).order).tolist()
+        steps = {number: Step("permute.default", [Value(features), order])}
+        steps |= {other: step for other, step in self._program.steps.items() if other != number}
+        return self._part(steps, [features, *more_inputs], self._program.outputs)
 
-def _side(shape: tuple[int, ...]) -> int:
-    """The side of a grid [C, H, W] or [H, W, C], or of tokens [T, C]; 0 for anything else."""
-    if len(shape) == 2:
-        return math.isqrt(shape[0])
-    return shape[1] if len(shape) == 3 else 0
+    def _part(self, steps: dict[int, Step], inputs: Sequence[int], outputs: Sequence[int]) -> Program:
+        part = Program(steps, self._program.weights, inputs, outputs, self._program.batch)
+        vars(part)["source"] = self  # while any part is in use, further ones share its weights
+        return part
 
+    def _checked(self, name: str, rest: Program) -> Program:
+        number = self._number(name)
+        # Only among tokens can the output be read from something that has no place, such as a class token.
+        if not convolutional(self._shapes[number], self._image[1:]) and not self._reaches(number, rest):
+            raise self._refusal(name, "has a grid that the output doesn't depend on")
+        return rest
 
-def pool(features: Tensor) -> Tensor:
-    """Average a layer's output over its cells, to [N, C]."""
-    if features.dim() == 3:
-        return features.mean(1)
-    return features.mean((2, 3) if features.shape[2] == features.shape[3] else (1, 2))
+    def _reaches(self, number: int, rest: Program) -> bool:
+        name, generator = self._name(number), torch.Generator().manual_seed(0)
+        shapes = [self.shape(name), self._image][: len(rest.inputs)]
+        with torch.inference_mode(False), torch.enable_grad():
+            features, *images = (torch.randn(1, *shape, generator=generator) for shape in shapes)
+            outputs = rest(features.requires_grad_(), *images)
+            if not outputs.requires_grad:
+                return False
+            (gradient,) = torch.autograd.grad(
+                outputs, features, torch.randn(outputs.shape, generator=generator)
+            )
+        return bool(self.grid(name).cells(gradient).any())
+
+    def _grid(self, number: int) -> Grid | None:
+        if number not in self._grids:
+            plain = {n: convolutional(self._shapes[n], self._image[1:]) for n in (*self._cuts, number)}
+            # Between cuts, a map of attention can look like a convolution's output. It has another size.
+            sizes = {self._shapes[n][2:] for n in self._cuts if plain[n]}
+            if plain[number] and self._shapes[number][0] == self._batch and self._shapes[number][2:] in sizes:
+                self._grids[number] = plain[number]
+            else:  # the same passes serve every cut that will need a proof
+                self._prove({number, *(n for n in self._cuts if not plain[n] and n not in self._grids)})
+        return self._grids[number]
+
+    def _prove(self, numbers: Iterable[int]) -> None:
+        candidates = {n: list(readings(self._shapes[n], self._batch, self._image[1:])) for n in numbers}
+        self._grids |= dict.fromkeys(candidates)
+        if not any(candidates.values()):
+            return
+        part = self._part(self._program.steps, [IMAGES], [n for n in candidates if candidates[n]])
+        with torch.no_grad():
+            passes = [part.run([image.repeat(self._batch, 1, 1, 1)]) for image in proof_images(self._image)]
+        for number, *outputs in zip(part.outputs, *passes, strict=True):
+            self._grids[number] = prove(candidates[number], outputs)
+
+    def _number(self, name: str) -> int:
+        if name not in self._numbers:
+            raise self._refusal(name, "is no module with a grid of features")
+        return self._numbers[name]
+
+    def _mapped(self, name: str) -> int:
+        if not self._grid(self._number(name)):
+            raise self._refusal(name, "is no module with a grid of features")
+        return self._number(name)
+
+    def _name(self, number: int) -> str:
+        """The outermost of the modules that give this value."""
+        names = (name for name, other in self._numbers.items() if other == number)
+        return min(names, key=lambda name: name.count("."))
+
+    def _refusal(self, name: str, cause: str) -> AlterscopeError:
+        choices = ", ".join(self._name(number) for number, _ in self._usable)
+        return AlterscopeError(Reason.INVALID_ARGUMENT, f"layer {name!r} {cause}; these will do: {choices}")
+
+    def _note_shape(self, number: int, value: Any) -> None:
+        if isinstance(value, Tensor) and value.is_floating_point():
+            self._shapes[number] = tuple(value.shape)
+
+    def _find_cuts(self) -> list[int]:
+        last_use = {used: number for number, step in self._program.steps.items() for used in step.uses(Value)}
+        cuts, needed_until = [], IMAGES
+        for number in sorted(self._carrying):
+            if needed_until <= number:
+                cuts.append(number)
+            needed_until = max(needed_until, last_use.get(number, number))
+        return cuts

@@ -14,7 +14,9 @@ from alterscope_services.core.engines.network import Blueprint, Network
 from alterscope_services.core.imaging.arrays import to_planes
 
 PIXELS = "pixels"  # the name of the classifier's normalised input
-CLASSIFIER = Blueprint("classifier", f"{__package__}.network:build_classifier", exported=True)
+CLASSIFIER = Blueprint(
+    "classifier", f"{__package__}.network:build_classifier", exported=True, of_classifier=True
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Pass:
     planes: np.ndarray  # the images [N, 3, H, W]
     outputs: np.ndarray
     texture: np.ndarray  # [N, D], for the domain check
-    features: dict[str, np.ndarray] = field(default_factory=dict)  # by layer
+    features: dict[str, np.ndarray] = field(default_factory=dict)  # by layer, with the channels first
+    grids: dict[str, np.ndarray] = field(default_factory=dict)  # by layer: the first cell, rows and columns
     gradients: dict[str, np.ndarray] = field(default_factory=dict)  # of the target's logit, by layer
 
     @property
@@ -37,33 +40,44 @@ class Pass:
 
     def scores(self) -> list[Scores]:
         rows = self.logits.tolist()
+        if not self.bundle.has("domain"):
+            return [Scores(logits=row) for row in rows]
         distances = ood_score(_domain(self.bundle), describe(self.planes, self.texture)).tolist()
         return [Scores(logits=row, strangeness=d) for row, d in zip(rows, distances, strict=True)]
 
 
 def classifier_network(bundle: Bundle, taps: tuple[str, ...] = ()) -> Network:
     spec = bundle.classifier
-    return Network(bundle, CLASSIFIER, taps, stored=spec.file if spec.library == "onnx" else "")
+    stored = spec.file if spec.library == "onnx" else ""
+    return Network(bundle, CLASSIFIER, taps, stored, occasional=not set(taps) <= set(usual_layers(bundle)))
+
+
+def usual_layers(bundle: Bundle) -> tuple[str, ...]:
+    """Those of the methods' defaults."""
+    return PIXELS, bundle.classifier.inner_layer, bundle.classifier.last_layer
 
 
 def run_classifier(engines: Engines, bundle: Bundle, images: np.ndarray, layer: str | None = None) -> Pass:
     """Score uint8 images [N, H, W, 3]. The result's features include `layer`."""
-    spec = bundle.classifier
-    usual = (PIXELS, spec.inner_layer, spec.last_layer)
+    spec, usual = bundle.classifier, usual_layers(bundle)
     # One network serves plain passes and the usual layers alike; an export has no layers.
     plain = not spec.has_gradients or (layer is None and engines.use_exports)
     taps = () if plain else usual if layer in (None, *usual) else (PIXELS, str(layer))
     planes = to_planes(images)
-    outputs, texture, *features = engines[classifier_network(bundle, taps)](planes)
-    return Pass(bundle, planes, outputs, texture, dict(zip(taps, features, strict=True)))
+    outputs, texture, *tapped = engines[classifier_network(bundle, taps)](planes)
+    if not taps:
+        return Pass(bundle, planes, outputs, texture)
+    features = dict(zip(taps, tapped[1:], strict=True))
+    grids = dict(zip(taps, tapped[0][0].astype(int), strict=True))
+    return Pass(bundle, planes, outputs, texture, features, grids)
 
 
 def require_gradients(bundle: Bundle) -> None:
     if not bundle.classifier.has_gradients:
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
-            f"this needs gradients, and model {bundle.name!r} is an ONNX file, which only runs forward; "
-            "lime and counterfactuals work on it",
+            f"this needs gradients, and model {bundle.name!r} is an ONNX file that only runs forward; "
+            "lime, occlusion and counterfactuals work on it. Import it again to add them, or to see why not",
         )
 
 

@@ -24,6 +24,7 @@ class Method:
     any_layer: bool = False  # the caller may choose another
     samples: int | None = None  # the default number, if it draws any
     needs_gradients: bool = True
+    needs_background: bool = False  # without the bundle's, it makes do with a blurred copy of the image
     one_pass: bool = False  # it needs only the gradient at the pixels, which comes with the prediction
     signed: bool = False  # it shows evidence against the class as well
     fine: bool = False  # it has detail down to single pixels

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from alterscope_services.classifier.layers import Layers, pool
-from alterscope_services.classifier.network import Classifier, Logits, build_classifier, load_model
+from alterscope_services.classifier.network import Classifier, Logits, build_classifier, open_layers, pool
 from alterscope_services.classifier.scoring import PIXELS
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.heads import Head
@@ -25,13 +24,13 @@ class Gradient(Differentiating):
 
 
 def build_gradient(bundle: Bundle, layer: str) -> tuple[nn.Module, list[tuple[int, ...]]]:
-    layers = Layers(load_model(bundle), bundle.size)
+    layers = open_layers(bundle)
     return Gradient(layers.after(layer)), [layers.shape(layer), (bundle.head.outputs,)]
 
 
 def build_gradient_anywhere(bundle: Bundle, layer: str) -> tuple[nn.Module, list[tuple[int, ...]]]:
     """For a layer that may have a shortcut round it. It takes the normalised image as well."""
-    layers = Layers(load_model(bundle), bundle.size)
+    layers = open_layers(bundle)
     return Gradient(layers.around(layer)), [layers.shape(layer), (bundle.head.outputs,), layers.shape(PIXELS)]
 
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.classifier.admission import count_image, is_outside
+from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.engines.service import MAX_BATCH
 from alterscope_services.core.imaging.fit import fit
 from alterscope_services.core.imaging.jpeg import preview
@@ -18,7 +19,7 @@ from alterscope_services.orchestrator.subject import Subject
 def classify(subject: Subject, brief: bool) -> pb.ClassifyResponse:
     logits, provenance = subject.classify()
     prediction = subject.model.bundle.head.predict(logits)
-    summary = f"The model says {verdict(prediction)}."
+    summary = " ".join([f"The model says {verdict(prediction)}.", *done_without(subject.model.bundle)])
     if brief:
         page = report("brief", summary, provenance)
     else:
@@ -29,6 +30,16 @@ def classify(subject: Subject, brief: bool) -> pb.ClassifyResponse:
         row = {"The image": subject.source, "What the model saw": Image.fromarray(subject.view.pixels)}
         add_dicom(page, subject, Findings("Classification", prediction, [row]))
     return pb.ClassifyResponse(prediction=prediction, provenance=provenance, report=page)
+
+
+def done_without(bundle: Bundle, used_background: bool = False) -> list[str]:
+    """Sentences on what a result lacks because its model was given no example images."""
+    sentences = []
+    if not bundle.has("domain"):
+        sentences.append("The model was given no examples, so there was no domain check.")
+    if used_background and not bundle.has("background"):
+        sentences.append("SHAP's baseline was a blurred copy of the image, for want of a background.")
+    return sentences
 
 
 def classify_tiles(model: Model, request: pb.ClassifyTilesRequest) -> pb.ClassifyTilesResponse:

@@ -22,6 +22,7 @@ from alterscope_services.core.serving.rpc import within
 from alterscope_services.core.steps import Steps
 from alterscope_services.explainer.methods import METHODS
 from alterscope_services.orchestrator import scim
+from alterscope_services.orchestrator.classification import done_without
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.messages import with_defaults
 from alterscope_services.orchestrator.subject import Subject
@@ -66,6 +67,7 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
         parameters.samples = attribution.samples
     prediction, provenance = bundle.head.predict(attribution.scores.logits), subject.admit(attribution.scores)
     is_scim = parameters.method == common.METHOD_SCIM
+    used_background = is_scim or METHODS[parameters.method].needs_background
     title = SCIM.title if is_scim else METHODS[parameters.method].title
     whole, *encoded, overlay_file = side_by_side(
         [
@@ -85,12 +87,15 @@ def explain(subject: Subject, given: pb.ExplanationParameters) -> Steps[pb.Expla
         prediction=prediction,
         values=pack(finding.values),
         mask=pack(finding.mask),
+        seen=pack(subject.view.pixels),
         overlay=overlay_file,
         parameters=parameters,
         provenance=provenance,
         report=report(
             "explanation",
-            f"The model says {verdict(prediction)}. {found}",
+            " ".join(
+                [f"The model says {verdict(prediction)}.", found, *done_without(bundle, used_background)]
+            ),
             provenance,
             files,
             title=title,

@@ -2,6 +2,8 @@ import os
 import shutil
 import subprocess
 import sys
+import weakref
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,20 +12,27 @@ import pytest
 import torch
 from torch import nn
 
-from alterscope_services.classifier.scoring import CLASSIFIER
+from alterscope_services.classifier.scoring import (
+    CLASSIFIER,
+    classifier_network,
+    run_classifier,
+    usual_layers,
+)
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines import cache
 from alterscope_services.core.engines.cache import SOURCES, code_version
 from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.engines.export import export_onnx
 from alterscope_services.core.engines.network import Blueprint, Network
-from alterscope_services.core.engines.onnx_runtime import open_network
+from alterscope_services.core.engines.onnx_runtime import FixedBatches, open_network
 from alterscope_services.core.engines.parity import probe_inputs
 from alterscope_services.core.settings import Settings, read_settings
 from alterscope_services.encoder.servicer import ENCODER
 from alterscope_services.explainer.network import Gradient
 from alterscope_services.explainer.probe import GRADIENT
 from alterscope_services.generator.blueprints import MAPPING, PRIOR, SYNTHESIS
+from samples import texture
 from support import fails
 
 NETWORKS = [
@@ -152,6 +161,77 @@ def test_gradients_side_by_side_equal_those_one_at_a_time(tiny):
     alone, together = (Engines(Settings(engine="onnx", threads=n))[network](*inputs)[0] for n in (1, 3))
     assert np.array_equal(alone, together)
     assert not np.array_equal(alone[0], alone[1])
+
+
+def test_a_damaged_export_is_made_again(tiny, tmp_path, caplog):
+    network, settings = Network(Bundle.open(tiny), CLASSIFIER), Settings(engine="onnx", cache=tmp_path)
+    inputs = probe_inputs([(3, 64, 64)])
+    wanted = open_network(network, settings)(*inputs)[0]
+    (path,) = tmp_path.glob("onnx/*")
+    model = onnx.load(path)
+    largest = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    largest.raw_data = bytes(len(largest.raw_data))  # it still loads
+    onnx.save(model, path)
+    assert np.array_equal(open_network(network, settings)(*inputs)[0], wanted)
+    assert "is damaged" in caplog.text
+
+
+def test_the_cache_drops_the_exports_that_went_unused_longest(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT", 25)
+    first, second, third = (Network(Catalog().named("colon"), GRADIENT, (name,)) for name in "abc")
+    for age, network in enumerate([first, second]):
+        os.utime(cache.cached_export(network, False, tmp_path, lambda *_: bytes(10)), (age, age))
+    assert cache.find_export(first, False, tmp_path)
+    cache.cached_export(third, False, tmp_path, lambda *_: bytes(10))
+    assert [n for n in (first, second, third) if cache.find_export(n, False, tmp_path)] == [first, third]
+
+
+def test_the_engines_of_layers_that_were_tried_are_freed(tiny):
+    engines, bundle, image = Engines(Settings(engine="torch")), Bundle.open(tiny), texture("dots")[None]
+    usual = weakref.ref(engines[classifier_network(bundle, usual_layers(bundle))])
+    tried = []
+    for layer in ("conv1", "maxpool", "layer1", "layer3", "layer1.0.conv1", "layer3.0.conv1"):
+        run_classifier(engines, bundle, image, layer)
+        tried.append(weakref.ref(engines[classifier_network(bundle, ("pixels", layer))]))
+    assert [engine() is not None for engine in tried] == [False] * 2 + [True] * 4
+    assert usual()
+
+
+def test_a_large_classifier_keeps_one_copy_of_its_weights(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("alterscope_services.core.engines.engine.LARGEST_EXPORTED", 1000)
+    engines, bundle = Engines(Settings(engine="onnx", cache=tmp_path)), Bundle.open(tiny)
+    networks = Network(bundle, CLASSIFIER), Network(bundle, GRADIENT, ("pixels",))
+    assert all(engines[network] for network in networks)
+    assert not list(tmp_path.iterdir())
+    forward, gradient = ({w.data_ptr() for w in network.build()[0].buffers()} for network in networks)
+    assert gradient <= forward
+
+
+def test_each_session_on_a_gpu_sees_one_batch_size():
+    seen = []
+
+    def make():
+        sizes = set()
+        seen.append(sizes)
+        return lambda x: sizes.add(len(x)) or [2 * x]
+
+    engine = FixedBatches(make, make())
+    for count in range(1, 33):
+        x = np.arange(count, dtype=np.float32)[:, None]
+        assert np.array_equal(engine(x)[0], 2 * x)
+    assert seen == [{1}, {8}, {32}]
+
+
+@pytest.mark.parametrize(("blueprint", "tf32"), [(GRADIENT, "0"), (CLASSIFIER, "1")])
+def test_a_gpu_computes_gradients_without_tf32(blueprint, tf32, monkeypatch):
+    session = mock.MagicMock()
+    session().get_providers.return_value = ["CUDAExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", session().get_providers)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", mock.Mock())
+    monkeypatch.setattr("alterscope_services.core.engines.onnx_runtime.cached_export", lambda *_: b"")
+    open_network(Network(Catalog().named("colon"), blueprint), Settings(device="cuda", half=False))
+    assert session.call_args.kwargs["providers"] == [("CUDAExecutionProvider", {"use_tf32": tf32})]
 
 
 def test_a_bad_setting_is_named(monkeypatch):

@@ -165,7 +165,7 @@ def test_an_onnx_file_classifies_and_runs_lime(model, textures, tmp_path, channe
         ours = [client.classify(image, "box").probabilities["stripes"] for image in MIXED]
         assert ours == pytest.approx(owners_probabilities(model), abs=1e-4)
         assert client.explain(MIXED[0], "box", method="lime", samples=32).values.any()
-        with fails("UNSUPPORTED_BY_MODEL", "needs gradients.*lime and counterfactuals work"):
+        with fails("UNSUPPORTED_BY_MODEL", "needs gradients.*lime, occlusion and counterfactuals work"):
             client.explain(MIXED[0], "box")
 
 

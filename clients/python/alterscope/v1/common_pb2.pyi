@@ -69,6 +69,16 @@ class _MethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Method.ValueTy
     """A linear fit over hidden superpixels; signed."""
     METHOD_SCIM: _Method.ValueType  # 7
     """The region where positive SHAP and strong CAM agree. The orchestrator composes it."""
+    METHOD_INTEGRATED_GRADIENTS: _Method.ValueType  # 8
+    """Gradients summed along the path from a blank image; signed."""
+    METHOD_OCCLUSION: _Method.ValueType  # 9
+    """The logit's drop as each window is hidden; signed."""
+    METHOD_GRADCAM_PLUS_PLUS: _Method.ValueType  # 10
+    """Feature maps weighted by their positive gradients."""
+    METHOD_HIRESCAM: _Method.ValueType  # 11
+    """Each feature times its own gradient."""
+    METHOD_LAYERCAM: _Method.ValueType  # 12
+    """Each feature times its own gradient, where that is positive."""
 
 class Method(_Method, metaclass=_MethodEnumTypeWrapper):
     """An attribution method."""
@@ -89,6 +99,16 @@ METHOD_LIME: Method.ValueType  # 6
 """A linear fit over hidden superpixels; signed."""
 METHOD_SCIM: Method.ValueType  # 7
 """The region where positive SHAP and strong CAM agree. The orchestrator composes it."""
+METHOD_INTEGRATED_GRADIENTS: Method.ValueType  # 8
+"""Gradients summed along the path from a blank image; signed."""
+METHOD_OCCLUSION: Method.ValueType  # 9
+"""The logit's drop as each window is hidden; signed."""
+METHOD_GRADCAM_PLUS_PLUS: Method.ValueType  # 10
+"""Feature maps weighted by their positive gradients."""
+METHOD_HIRESCAM: Method.ValueType  # 11
+"""Each feature times its own gradient."""
+METHOD_LAYERCAM: Method.ValueType  # 12
+"""Each feature times its own gradient, where that is positive."""
 Global___Method: _TypeAlias = Method  # noqa: Y015
 
 @_typing.final
@@ -186,7 +206,9 @@ class Scores(_message.Message):
     LOGITS_FIELD_NUMBER: _builtins.int
     STRANGENESS_FIELD_NUMBER: _builtins.int
     strangeness: _builtins.float
-    """How unlike the training images it is. Above 1 it is outside the model's domain."""
+    """How unlike the training images it is. Above 1 it is outside the model's domain.
+    A model that has no domain gives 0.
+    """
     @_builtins.property
     def logits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The logit of each class, in the bundle's order."""

@@ -36,10 +36,10 @@ class AttributeRequest(_message.Message):
     target: _builtins.int
     """The index of the class to explain. Default: the predicted one."""
     samples: _builtins.int
-    """For SmoothGrad, SHAP and LIME. Default: the method's own."""
+    """For the methods that make many passes. Default: the method's own."""
     layer: _builtins.str
-    """For Grad-CAM and SHAP: a module's name, or "pixels", "inner" or "last".
-    Default: "last" for Grad-CAM and "pixels" for SHAP.
+    """For SHAP, and Grad-CAM and its variants: a module's name, or "pixels", "inner" or "last".
+    Default: "pixels" for SHAP, and "last" for the others.
     """
     seed: _builtins.int
     """The same seed gives the same map."""

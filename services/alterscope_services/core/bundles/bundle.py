@@ -66,6 +66,13 @@ class Bundle:
             raise _damaged(self.name, f"{file} doesn't match its hash in {MANIFEST}; copy the bundle again")
         return content
 
+    def length(self, file: str) -> int:
+        """In bytes."""
+        try:
+            return (self.folder / file).stat().st_size
+        except OSError as error:
+            raise _damaged(self.name, f"{file} can't be read ({_cause(error)})") from None
+
     def has(self, part: str) -> bool:
         """A model that was given no examples has no domain, background or appearance."""
         return f"{part}.safetensors" in self.manifest.files

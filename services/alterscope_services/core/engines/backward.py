@@ -137,7 +137,8 @@ def _average_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Any:
-    if kernel == stride and not any(padding) and x.shape[2] == kernel[0] * gradient.shape[2] and not divisor:
+    covered = [k * side for k, side in zip(kernel, gradient.shape[2:], strict=False)]
+    if kernel == stride and not any(padding) and covered == list(x.shape[2:]) and not divisor:
         return F.interpolate(gradient / (kernel[0] * kernel[1]), scale_factor=[float(k) for k in kernel])
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose

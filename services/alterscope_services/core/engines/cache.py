@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 import re
 from importlib.metadata import version
 from pathlib import Path
@@ -10,26 +11,62 @@ from pathlib import Path
 from alterscope.files import write_atomically
 from alterscope_services.core.engines.exporter import Exporter
 from alterscope_services.core.engines.network import Network
+from alterscope_services.core.serving.process import LOG
 
 SOURCES = Path(__file__).parents[3]
 EXPORTING_MODULE = "alterscope_services.core.engines.export"
 LIBRARIES = ("torch", "torchvision", "timm", "onnxscript")  # those that decide what an export computes
 _IMPORT = re.compile(r"from (alterscope_services[\w.]*) import (\([^)]*\)|.*)")
-_EXPORTER = Exporter()
+EXPORTER = Exporter()
+LIMIT = 8 * 2**30  # bytes; every network of some twenty ResNet50s
 
 
-def cached_export(network: Network, dynamic: bool, cache: Path) -> Path | bytes:
+def cached_export(
+    network: Network, dynamic: bool, cache: Path, exporter: Exporter = EXPORTER
+) -> Path | bytes:
     """The file, or the bytes if it can't be written. A session would keep those in memory."""
-    code = code_version(network.blueprint.builder.partition(":")[0], SOURCES)
-    key = repr((network.bundle.hash, network.blueprint, network.arguments, dynamic, code))
-    path = cache / "onnx" / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
-    if path.exists():
+    if path := find_export(network, dynamic, cache):
         return path
-    model = _EXPORTER(network, dynamic)
+    model = exporter(network, dynamic)
+    path = cache / "onnx" / f"{_key(network, dynamic)}.{hashlib.sha256(model).hexdigest()}.onnx"
     with contextlib.suppress(OSError):
         write_atomically(path, model)
+        _trim(path)
         return path
     return model
+
+
+def find_export(network: Network, dynamic: bool, cache: Path) -> Path | None:
+    """A file's name holds the hash of its content. A damaged one would load, and give other numbers."""
+    for path in (cache / "onnx").glob(f"{_key(network, dynamic)}.*.onnx"):
+        with contextlib.suppress(OSError):  # another process may remove it, and the cache may be read-only
+            with path.open("rb") as file:
+                is_whole = hashlib.file_digest(file, "sha256").hexdigest() == path.name.split(".")[1]
+            if is_whole:
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+                return path
+            LOG.warning(
+                "the cached %s of %r is damaged, so it is made again", network.kind, network.bundle.name
+            )
+            path.unlink()
+    return None
+
+
+def _key(network: Network, dynamic: bool) -> str:
+    code = code_version(network.blueprint.builder.partition(":")[0], SOURCES)
+    key = repr((network.bundle.hash, network.blueprint, network.arguments, dynamic, code))
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def _trim(newest: Path) -> None:
+    """Remove the exports that have gone unused the longest, until the rest fit the limit."""
+    with contextlib.suppress(OSError):  # another process is doing the same
+        room = LIMIT - newest.stat().st_size
+        for path in sorted(set(newest.parent.glob("*.onnx")) - {newest}, key=os.path.getmtime, reverse=True):
+            room -= path.stat().st_size
+            if room < 0:
+                path.unlink()
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import logging
 import warnings
 from typing import cast
 
+import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
@@ -11,8 +12,10 @@ from torch import nn
 
 from alterscope_services.core.engines.backward import Differentiating, flatten_autograd
 from alterscope_services.core.engines.network import ExportError
+from alterscope_services.core.engines.parity import probe_inputs
 
 OPSET = 18  # Triton's and TensorRT's parsers trail the newest
+EXPORT_TOLERANCE = 0.01  # of an output's norm; rounding may tip a ReLU, and with it part of a gradient
 
 
 def export_onnx(module: nn.Module, shapes: list[tuple[int, ...]], dynamic: bool = False) -> bytes:
@@ -43,6 +46,23 @@ def export_onnx(module: nn.Module, shapes: list[tuple[int, ...]], dynamic: bool 
     onnxscript.optimizer.fold_constants(exported.model)
     onnxscript.optimizer.remove_unused_nodes(exported.model)
     return exported.model_proto.SerializeToString()
+
+
+def check_export(model: bytes, module: nn.Module, shapes: list[tuple[int, ...]]) -> None:
+    import onnxruntime
+
+    options, inputs = onnxruntime.SessionOptions(), probe_inputs(shapes, count=1)
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        outputs = session.run(None, {a.name: x for a, x in zip(session.get_inputs(), inputs, strict=True)})
+    except Exception as error:  # ONNX Runtime's errors share no base
+        raise ExportError from error
+    with torch.no_grad():
+        wanted = module(*map(torch.from_numpy, inputs))
+    for got, tensor in zip(outputs, wanted if isinstance(wanted, tuple) else [wanted], strict=True):
+        if not np.linalg.norm(got - tensor.numpy()) <= EXPORT_TOLERANCE * np.linalg.norm(tensor.numpy()):
+            raise ExportError
 
 
 def to_half(model: bytes) -> bytes:

@@ -22,12 +22,15 @@ IDLE_SECONDS = 3  # a call's next network comes sooner, and then needn't wait fo
 
 
 class Exporter:
-    def __init__(self) -> None:
+    """Where torch is loaded already there is no helper, unless it must work `apart` from torch's users."""
+
+    def __init__(self, apart: bool = False) -> None:
         self._helper: Any = None
+        self._apart, self._closed = apart, False
         self._lock, self._exports = threading.Lock(), 0
 
     def __call__(self, network: Network, dynamic: bool) -> bytes:
-        if "torch" in sys.modules:
+        if "torch" in sys.modules and not self._apart:
             return _export(network, dynamic)
         with self._lock:
             self._exports += 1
@@ -38,7 +41,16 @@ class Exporter:
                 timer.daemon = True
                 timer.start()
 
+    def close(self) -> None:
+        """Give up the export that is under way, and refuse any other."""
+        self._closed = True
+        if self._helper:
+            self._helper.kill()
+            self._helper.wait()
+
     def _ask(self, network: Network, dynamic: bool) -> bytes:
+        if self._closed:
+            raise ExportError
         if not self._helper or self._helper.poll() is not None:
             command = [sys.executable, "-P", "-m", __name__]
             self._helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -57,15 +69,19 @@ class Exporter:
 
     def _dismiss(self, exports: int) -> None:
         with self._lock:
-            if self._helper and exports == self._exports:
+            if self._helper and exports == self._exports and not self._closed:
                 self._helper.communicate()
 
 
 def _export(network: Network, dynamic: bool) -> bytes:
     with TORCH_LOCK:
-        from alterscope_services.core.engines.export import export_onnx
+        from alterscope_services.core.engines.export import check_export, export_onnx
 
-        return export_onnx(*network.build(), dynamic)
+        module, shapes = network.build()
+        model = export_onnx(module, shapes, dynamic)
+        if network.blueprint.of_classifier and network.bundle.classifier.library == "program":
+            check_export(model, module, shapes)  # a user's own network may hold what no test has exported
+        return model
 
 
 def _line(value: object) -> bytes:

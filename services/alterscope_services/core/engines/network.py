@@ -27,6 +27,7 @@ class Blueprint:
     exported: bool = False  # `alterscope export` writes it
     gradient: bool = False  # it is traced for one item, and stays in full precision
     sampled: bool = False  # one call runs it many times, and some of its operators use a single thread
+    of_classifier: bool = False  # it holds the classifier's weights, or a part of them
     plugins: str = ""  # the module that registers its TensorRT plugins
 
 
@@ -38,6 +39,7 @@ class Network:
     blueprint: Blueprint
     arguments: tuple[str, ...] = ()
     stored: str = ""  # the bundle's ONNX file of it, if it came as one; then there is nothing to build
+    occasional: bool = False  # a caller chose its layer, so its engine isn't kept for ever
 
     @property
     def kind(self) -> str:

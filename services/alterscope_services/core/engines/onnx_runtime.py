@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,13 +11,15 @@ import numpy as np
 import onnxruntime
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.core.engines.batching import CPU_BATCH, Engine, join
-from alterscope_services.core.engines.cache import cached_export
+from alterscope_services.core.engines.batching import CPU_BATCH, GPU_BATCH, Engine, join
+from alterscope_services.core.engines.cache import EXPORTER, cached_export
+from alterscope_services.core.engines.exporter import Exporter
 from alterscope_services.core.engines.network import ExportError, Network
 from alterscope_services.core.engines.parity import half_if_close
 from alterscope_services.core.settings import Settings
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+GPU_SIZES = (1, 8, GPU_BATCH)  # each costs a copy of the weights
 
 # All sessions draw on one pool of working memory, where each would keep its own peak.
 onnxruntime.create_and_register_allocator(
@@ -28,10 +31,18 @@ onnxruntime.create_and_register_allocator(
 
 
 class OnnxEngine:
-    """With several `lanes`, that many items of a batch run side by side, and share the threads."""
+    """With several `lanes`, that many items of a batch run side by side, and share the threads.
+
+    `exact` turns off TF32, which a GPU would use for float32 although it keeps only 10 bits.
+    """
 
     def __init__(
-        self, model: bytes | Path, settings: Settings, batched: bool = False, lanes: int = 1
+        self,
+        model: bytes | Path,
+        settings: Settings,
+        batched: bool = False,
+        lanes: int = 1,
+        exact: bool = False,
     ) -> None:
         options, provider = onnxruntime.SessionOptions(), PROVIDERS[settings.device]
         self._map = ThreadPoolExecutor(lanes).map if lanes > 1 else map
@@ -42,10 +53,12 @@ class OnnxEngine:
         options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
         options.add_session_config_entry("session.use_env_allocators", "1")
         _require(provider, onnxruntime.get_available_providers())
+        choices = {}
         if settings.device == "cuda":
             onnxruntime.preload_dlls()  # those that came with torch
+            choices["use_tf32"] = "0" if exact else "1"
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+            self._session = onnxruntime.InferenceSession(model, options, providers=[(provider, choices)])
         except Exception as error:  # ONNX Runtime's errors share no base
             raise ExportError from error
         _require(provider, self._session.get_providers())  # with no GPU it falls back in silence
@@ -65,7 +78,31 @@ class OnnxEngine:
         return join(list(each(functools.partial(self._session.run, None), feeds)))
 
 
-def open_network(network: Network, settings: Settings) -> Engine:
+class FixedBatches:
+    """An engine for each of a few batch sizes, made on first use. A batch is filled up to the next size.
+
+    The CUDA provider plans its convolutions again whenever a session's batch size changes, which can take
+    many times as long as the pass (onnxruntime issue 23006).
+    """
+
+    def __init__(self, make: Callable[[], Engine], first: Engine) -> None:
+        self._make, self._engines = make, {GPU_SIZES[0]: first}
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        count = len(inputs[0])
+        size = next((size for size in GPU_SIZES if size >= count), count)
+        if size not in self._engines:
+            self._engines[size] = self._make()
+        filled = (array[np.arange(size).clip(max=count - 1)] for array in inputs)
+        return [output[:count] for output in self._engines[size](*filled)]
+
+
+def is_dynamic(network: Network, settings: Settings) -> bool:
+    """Whether its export takes any batch size."""
+    return settings.device == "cuda" and not network.blueprint.gradient
+
+
+def open_network(network: Network, settings: Settings, exporter: Exporter = EXPORTER) -> Engine:
     """An engine of the network, which is exported unless the cache or the bundle holds it."""
     if network.stored:
         try:
@@ -74,23 +111,28 @@ def open_network(network: Network, settings: Settings) -> Engine:
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
             ) from None
-    for_gpu = settings.device == "cuda" and not network.blueprint.gradient
+    for_gpu = is_dynamic(network, settings)
     lanes = min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.blueprint.sampled else 1
-    model = cached_export(network, for_gpu, settings.cache)
+    model = cached_export(network, for_gpu, settings.cache, exporter)
     try:
-        engine = OnnxEngine(model, settings, lanes=lanes)
+        engine = OnnxEngine(model, settings, lanes=lanes, exact=network.blueprint.gradient)
     except ExportError:
         if isinstance(model, Path):
             with contextlib.suppress(OSError):
                 model.unlink()
         raise
-    if for_gpu and settings.half:
+    if not for_gpu:
+        return engine
+    content = model.read_bytes() if isinstance(model, Path) else model
+    if settings.half:
         from alterscope_services.core.engines.export import to_half
 
         with contextlib.suppress(ExportError):
-            content = model.read_bytes() if isinstance(model, Path) else model
-            return half_if_close(engine, OnnxEngine(to_half(content), settings), engine.shapes)
-    return engine
+            halved = to_half(content)
+            half = OnnxEngine(halved, settings)
+            if half_if_close(engine, half, engine.shapes) is half:
+                return FixedBatches(functools.partial(OnnxEngine, halved, settings), half)
+    return FixedBatches(functools.partial(OnnxEngine, content, settings), engine)
 
 
 def _cores(settings: Settings) -> int:

@@ -17,20 +17,29 @@ from alterscope_services.core.settings import Settings
 
 
 class TorchEngine:
-    def __init__(self, module: nn.Module, settings: Settings, half: bool = False) -> None:
+    def __init__(
+        self, module: nn.Module, settings: Settings, half: bool = False, channels_last: bool = False
+    ) -> None:
+        """`channels_last` is the layout that a CPU convolves fastest; the module must take any layout."""
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise AlterscopeError(Reason.NOT_INSTALLED, "ALTERSCOPE_DEVICE is cuda, but PyTorch finds no GPU")
         if settings.threads:
             torch.set_num_threads(settings.threads)
         self._module, self._device, self._half = module.to(settings.device), settings.device, half
+        self._channels_last = channels_last
         self._graphs: dict[int, _Graph] = {}
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         count = len(inputs[0])
-        with TORCH_LOCK, torch.no_grad():
+        with TORCH_LOCK, torch.inference_mode(False), torch.no_grad():
             tensors = [torch.tensor(array, device=self._device) for array in inputs]
-            if self._device == "cpu" or isinstance(self._module, Differentiating):
+            if self._channels_last:
+                tensors = [t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for t in tensors]
+            if self._device == "cpu":
                 outputs = self._forward(*tensors)
+            elif isinstance(self._module, Differentiating):
+                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                    outputs = self._forward(*tensors)
             else:
                 size = 1 << (count - 1).bit_length()  # a few sizes serve all batches
                 if size not in self._graphs:
@@ -67,9 +76,10 @@ class _Graph:
 
 
 def open_module(network: Network, settings: Settings) -> Engine:
-    with TORCH_LOCK:
+    with TORCH_LOCK, torch.inference_mode(False):  # under `wrap`, the caller's modes reach this far
         module, shapes = network.build()
-    engine = TorchEngine(module, settings)
+    channels_last = settings.device == "cpu" and network.blueprint.of_classifier
+    engine = TorchEngine(module, settings, channels_last=channels_last)
     if settings.device == "cuda" and settings.half and not isinstance(module, Differentiating):
         return half_if_close(engine, TorchEngine(module, settings, half=True), shapes)
     return engine

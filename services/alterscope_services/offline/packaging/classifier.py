@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from alterscope_services.classifier.domain import describe
-from alterscope_services.classifier.layers import Layers
-from alterscope_services.classifier.network import Classifier
+from alterscope_services.classifier.network import Classifier, layers_of
 from alterscope_services.core.bundles.heads import choose_head
 from alterscope_services.core.bundles.manifest import ClassifierSpec, Manifest
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, augment, to_tensor
@@ -27,7 +26,7 @@ Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 def find_layers(model: nn.Module, spec: ClassifierSpec) -> tuple[ClassifierSpec, Forward]:
-    layers = Layers(model.eval().requires_grad_(False), spec.preprocessing.size)
+    layers = layers_of(model.eval().requires_grad_(False), spec.preprocessing)
     spec = spec.model_copy(update={"inner_layer": layers.find_inner(), "last_layer": layers.find_last()})
     network = Classifier(layers, spec.preprocessing, spec.inner_layer, taps=[])
     return spec, lambda planes: [output.numpy() for output in network(torch.from_numpy(planes))]
