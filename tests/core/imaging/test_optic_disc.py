@@ -54,9 +54,15 @@ def test_no_disc_is_no_guess(image):
 def test_real_photographs(data):
     rows = list(csv.DictReader((data / "fundus-whole/discs.csv").read_text().splitlines()))
     discs = [find_disc(Image.open(data / "fundus-whole" / row["file"])) for row in rows]
-    near = [
-        disc is not None
-        and np.hypot(disc.x - float(row["x"]), disc.y - float(row["y"])) < float(row["diameter"]) / 2
-        for disc, row in zip(discs, rows, strict=True)
-    ]
-    assert np.mean(near) >= 0.95
+    truth = np.array([[float(row[name]) for name in ("x", "y", "diameter")] for row in rows])
+    found = np.array([(disc.x, disc.y, 2 * disc.radius) for disc in discs])
+    assert (np.hypot(*(found - truth)[:, :2].T) < 0.2 * truth[:, 2]).all()
+    assert np.std(np.log(found[:, 2] / truth[:, 2])) < 0.08
+
+
+def test_photographs_with_glare_and_a_notch(data):
+    photographs = [Image.open(path) for path in sorted(data.glob("glaucoma-hygd/test/*/*"))]
+    discs = [(find_disc(image), image) for image in photographs]
+    assert np.mean([disc is not None for disc, _ in discs]) >= 0.98
+    # This camera's discs lie in a band across the field; its glare and its notch lie above and below.
+    assert all(abs(disc.y / image.height - 0.5) < 0.2 for disc, image in discs if disc)
