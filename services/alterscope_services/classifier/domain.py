@@ -2,6 +2,9 @@
 
 Texture is an inner layer's output, averaged over the image. A classifier learns to ignore colour, so
 texture alone would let grass or fur pass for tissue; colour alone would pass anything pink.
+
+A domain is a Gaussian over each descriptor. `alterscope calibrate` adds a centre for each further site, and
+`alterscope train refusal` a small network that knows the textures of what is near the domain but not in it.
 """
 
 import numpy as np
@@ -18,9 +21,22 @@ def describe(planes: np.ndarray, texture: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def ood_score(domain: dict[str, np.ndarray], descriptors: dict[str, np.ndarray]) -> np.ndarray:
-    """The out-of-distribution score: the larger Mahalanobis distance, where 1 is the domain's edge."""
-    whitened = (
-        np.einsum("nc,cd->nd", values - domain[f"{name}.mean"], domain[f"{name}.whitening"])
-        for name, values in descriptors.items()
-    )
-    return np.max([np.linalg.norm(values, axis=1) for values in whitened], 0)
+    """The out-of-distribution score, where 1 is the domain's edge: the largest that any check gives."""
+    scores = [distance(domain, name, values) for name, values in descriptors.items()]
+    if "refusal.hidden" in domain:
+        scores.append(1 + np.tanh(refusal_log_odds(domain, descriptors["texture"]) / 2))
+    return np.max(scores, 0)
+
+
+def distance(domain: dict[str, np.ndarray], name: str, values: np.ndarray) -> np.ndarray:
+    """One descriptor's Mahalanobis distance from the nearest centre, in units of that centre's reach."""
+    centres = np.vstack([domain[f"{name}.mean"], *domain.get(f"{name}.sites", ())])
+    reaches = np.array([1, *domain.get(f"{name}.reaches", ())])
+    whitened = np.einsum("nkc,cd->nkd", values[:, None] - centres, domain[f"{name}.whitening"])
+    return (np.linalg.norm(whitened, axis=2) / reaches).min(1)
+
+
+def refusal_log_odds(domain: dict[str, np.ndarray], texture: np.ndarray) -> np.ndarray:
+    """Positive for an image like those that the model was taught to refuse."""
+    hidden = (texture @ domain["refusal.hidden"] + domain["refusal.hidden_bias"]).clip(min=0)
+    return hidden @ domain["refusal.output"] + domain["refusal.output_bias"]

@@ -100,6 +100,8 @@ def create_model(spec: ClassifierSpec, classes: int, **arguments: Any) -> nn.Mod
     import timm
     import torchvision
 
+    from alterscope_services.classifier import compact  # noqa: F401  (registers its timm model)
+
     how, outputs = spec.preprocessing, choose_head(spec, [""] * classes).outputs
     if spec.library == "torchvision":
         return torchvision.models.get_model(spec.arch, num_classes=outputs, **arguments)

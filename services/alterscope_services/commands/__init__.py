@@ -6,6 +6,7 @@ Heavy libraries are imported inside the commands, so that `--help` stays quick a
 import typer
 
 from alterscope_services.commands import imports, study, train
+from alterscope_services.commands.calibrate import calibrate
 from alterscope_services.commands.demo import demo
 from alterscope_services.commands.evaluate import evaluate
 from alterscope_services.commands.export import export
@@ -18,6 +19,7 @@ app = typer.Typer()
 app.command()(demo)
 app.command()(serve)
 app.command()(evaluate)
+app.command()(calibrate)
 app.command()(export)
 app.command()(scan)
 app.command()(gateway)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -21,11 +21,17 @@ from alterscope_services.commands.options import (
     pairs,
 )
 
+if TYPE_CHECKING:
+    from alterscope_services.core.bundles.bundle import Bundle
+
 app = typer.Typer(help="Train a bundle. Repeat a command to resume it.", no_args_is_help=True)
 
 Augmentation = Annotated[
-    Literal["photograph", "histology"],
-    typer.Option(help="`histology` adds any rotation, stronger stain changes and close-ups."),
+    Literal["photograph", "fundus", "histology", "slide"],
+    typer.Option(
+        help="`fundus` is for optic discs from any camera, `histology` for tissue at any magnification, "
+        "and `slide` for tissue at one known scale."
+    ),
 ]
 Steps = Annotated[int, typer.Option(min=1, help="Optimiser steps. Raise it to train a finished run further.")]
 Batch = Annotated[int, typer.Option(min=2, help="Images in a step.")]
@@ -40,8 +46,16 @@ def classifier(
     data: Data,
     output: Output,
     classes: Annotated[str | None, typer.Option(help="Those to use, in order: A,B. Default: all.")] = None,
-    arch: Annotated[str, typer.Option(help="A timm model.")] = "resnet18.tv_in1k",
+    task: Annotated[
+        Literal["multiclass", "multilabel", "regression"],
+        typer.Option(help="One class for each image, any number of findings, or values."),
+    ] = "multiclass",
+    arch: Annotated[str, typer.Option(help="A timm model, or compact_dinov2.")] = "resnet18.tv_in1k",
     size: Annotated[int, typer.Option(min=32, help="The side of the input, in pixels.")] = 224,
+    crop: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=1, help="Look only at the centre: this share of the shorter edge."),
+    ] = None,
     window: Annotated[
         int | None,
         typer.Option(min=32, help="Train on windows of this side: quicker, and fine for textures."),
@@ -53,6 +67,10 @@ def classifier(
     folds: Annotated[
         int | None, typer.Option(min=2, help="Also cross-validate, with a fresh model for each fold.")
     ] = None,
+    leave_out: Annotated[
+        bool,
+        typer.Option(help="With several sources, also train without each, to report and calibrate on it."),
+    ] = True,
     synthetic: Annotated[str | None, typer.Option(help="A bundle whose fresh images to mix in.")] = None,
     synthetic_ratio: Annotated[
         float, typer.Option(min=0, max=10, help="Of the largest class; the others are filled up to match.")
@@ -63,6 +81,9 @@ def classifier(
         Path | None, typer.Option(help="Class folders from elsewhere, to report on in the card.")
     ] = None,
     steps: Steps = 400,
+    patience: Annotated[
+        int, typer.Option(min=0, help="Stop after this many checks with no gain on validation. 0: never.")
+    ] = 4,
     batch: Batch = 24,
     learning_rate: LearningRate = 3e-4,
     pretrained: Pretrained = True,
@@ -77,12 +98,19 @@ def classifier(
     from alterscope_services.offline.training.jobs import Extras, Job, train_classifier
 
     recipe = ClassifierRecipe(
-        arch, pretrained, size, window or size, augmentation, batch, learning_rate, seed
+        arch, pretrained, size, window or size, augmentation, batch, learning_rate, seed, (), patience, crop
     )
-    names = class_names(classes) if classes else None
-    source = open_model(synthetic) if synthetic else None
     extras = Extras(
-        names, _weights(class_weights), locator, microns_per_pixel, external, folds, source, synthetic_ratio
+        classes=_output_names(classes, task) if classes else None,
+        class_weights=read_weights(class_weights),
+        locator=locator,
+        microns_per_pixel=microns_per_pixel,
+        external=external,
+        folds=folds,
+        synthetic=open_model(synthetic) if synthetic else None,
+        synthetic_ratio=synthetic_ratio,
+        task=task,
+        leave_out=leave_out,
     )
     announce(train_classifier(Job(data, output, force, steps, device, origin(about)), recipe, extras))
 
@@ -99,7 +127,8 @@ def generator(
         Literal["two-core", "wide", "thesis"], typer.Option(help="The size of the networks.")
     ] = "two-core",
     start: Annotated[
-        str | None, typer.Option("--from", help="Go on from this bundle's generator, in place of a preset.")
+        str | None,
+        typer.Option("--from", help="Go on from this bundle's generator and encoder, in place of a preset."),
     ] = None,
     weighting: Annotated[
         Literal["balanced", "pixel", "perceptual", "latent"],
@@ -126,10 +155,7 @@ def generator(
     from alterscope_services.offline.training.generator import GeneratorRecipe
     from alterscope_services.offline.training.jobs import Job, train_generator
 
-    if classifier is None and not output.exists():
-        raise AlterscopeError(
-            Reason.INVALID_ARGUMENT, "pass --classifier BUNDLE; `alterscope train classifier` makes one"
-        )
+    frozen = _open_classifier(classifier, output)
     recipe = GeneratorRecipe(
         augmentation,
         batch,
@@ -142,12 +168,45 @@ def generator(
         classifier_weight,
         open_model(start) if start else None,
     )
-    frozen = open_model(classifier or str(output.resolve()))
     bundle = train_generator(Job(data, output, force, steps, device, origin(about)), recipe, frozen)
     announce(bundle)
 
 
-def _weights(text: str) -> dict[str, float]:
+@app.command()
+def refusal(
+    data: Data,
+    output: Output,
+    refuse: Annotated[Path, typer.Option(help="Images to refuse: a folder, class folders or a CSV.")],
+    classifier: Annotated[
+        str | None, typer.Option(help="The name or folder of the bundle to teach. Default: the output.")
+    ] = None,
+    augmentation: Augmentation = "photograph",
+    about: About = None,
+    force: Force = False,
+) -> None:
+    """Teach a bundle's domain check to refuse images like some examples, and to take those like DATA."""
+    from alterscope_services.offline.training.refusal import train_refusal
+
+    bundle = _open_classifier(classifier, output)
+    announce(train_refusal(bundle, data, refuse, augmentation, origin(about), output, force))
+
+
+def _open_classifier(name: str | None, output: Path) -> "Bundle":
+    from alterscope_services.core.bundles.catalog import open_model
+
+    if name is None and not output.exists():
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, "pass --classifier BUNDLE; `alterscope train classifier` makes one"
+        )
+    return open_model(name or str(output.resolve()))
+
+
+def _output_names(text: str, task: str) -> list[str]:
+    """A model of findings or values may have a single output."""
+    return class_names(text) if task == "multiclass" or "," in text.strip(", ") else [text.strip(", ")]
+
+
+def read_weights(text: str) -> dict[str, float]:
     with contextlib.suppress(ValueError):
         weights = {name: float(value) for name, value in pairs(text).items()}
         if all(0 < weight < math.inf for weight in weights.values()):

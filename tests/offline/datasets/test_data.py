@@ -4,10 +4,14 @@ from collections import Counter
 import h5py
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
+from skimage.data import retina
 
 from alterscope_services.core.bundles.manifest import Preprocessing
-from alterscope_services.offline.datasets.dataset import Drawer, read_dataset
+from alterscope_services.offline.datasets.dataset import Drawer, Example, read_dataset
+from alterscope_services.offline.datasets.discs import crop_to_discs
 from alterscope_services.offline.datasets.sources import list_entries
+from alterscope_services.offline.datasets.targets import list_targets
 from samples import CLASSES, SIZE, encode, texture
 from support import fails
 
@@ -103,3 +107,82 @@ def test_classes_are_drawn_by_weight_and_not_by_size(textures):
     lopsided = read_dataset(textures).train[15:]
     drawn = Counter(e.label for e in Drawer(lopsided, [3, 1])(4000, np.random.default_rng(0)))
     assert drawn[0] == pytest.approx(3000, abs=120)
+
+
+def sourced(folder, source=lambda n: "East" if n < 14 else "west"):
+    rows = [f"{kind}/{n}.png,{kind},{source(n)}" for kind in CLASSES for n in range(21)]
+    (folder / "a.csv").write_text("\n".join(["file,label,source", *rows]))
+    return folder / "a.csv"
+
+
+def test_sources_are_drawn_alike_and_left_out_in_turn(folder):
+    data = read_dataset(sourced(folder))
+    assert data.sources == ["east", "west"]
+    drawn = Counter((e.label, e.source) for e in Drawer(data.train)(4000, np.random.default_rng(0)))
+    assert list(drawn.values()) == pytest.approx([1000] * 4, abs=120)
+    part = data.without("west")
+    assert {e.source for e in part.train + part.validation} == {"east"}
+    assert [e.source for e in part.test] == ["west"] * 14
+    with fails("BAD_DATA", "no source for 2 images"):
+        read_dataset(sourced(folder, lambda n: "east" if n else ""))
+    with fails("BAD_DATA", "without source 'east'.*--no-leave-out"):
+        read_dataset(sourced(folder, lambda n: "east" if n else "west")).without("east")
+
+
+@pytest.mark.parametrize(
+    ("task", "header", "cells", "classes", "names", "targets"),
+    [
+        (
+            "multilabel",
+            "label",
+            ["Mass|fluid", "No Finding", "mass"],
+            None,
+            ["fluid", "Mass"],
+            [(1, 1), (0, 0), (0, 1)],
+        ),
+        (
+            "multilabel",
+            "mass;fluid",
+            ["1;no", "0;Yes"],
+            ["Fluid", "mass"],
+            ["Fluid", "mass"],
+            [(0, 1), (1, 0)],
+        ),
+        ("regression", "label", ["61,5", "-2e1"], None, ["value"], [(61.5,), (-20,)]),
+        ("regression", "age;label", ["3;old", "4.5;young"], ["age"], ["age"], [(3,), (4.5,)]),
+    ],
+)
+def test_findings_and_values(tmp_path, task, header, cells, classes, names, targets):
+    rows = [f"{n}.png;{cell}" for n, cell in enumerate(cells)]
+    (tmp_path / "a.csv").write_text("\n".join([f"file;{header}", *rows]))
+    found, entries = list_targets(tmp_path / "a.csv", task, classes)
+    assert (found, [entry.targets for entry in entries]) == (names, targets)
+
+
+@pytest.mark.parametrize(
+    ("task", "cell", "cause"),
+    [
+        ("multilabel", "-1", "must be 0 or 1"),
+        ("multilabel", "", "must be 0 or 1"),
+        ("regression", "nan", "must be a number"),
+        ("regression", "1,250", "could mean two things"),
+        ("regression", "1", "all training images are alike"),
+    ],
+)
+def test_a_doubtful_cell_is_never_guessed(tmp_path, task, cell, cause):
+    (tmp_path / "a.csv").write_text(f"file;x\na.png;1\nb.png;{cell}")
+    with fails("BAD_DATA", cause):
+        list_targets(tmp_path / "a.csv", task, ["x"])
+
+
+def test_whole_photographs_are_cropped_and_crops_are_left_alone(tmp_path):
+    eye = Image.fromarray(retina()).reduce(3)
+    blind = eye.copy()
+    ImageDraw.Draw(blind).circle((235, 235), 228, (190, 80, 50))
+    for name, image in {"whole": eye, "crop": eye.crop((10, 155, 140, 285)), "blind": blind}.items():
+        image.save(tmp_path / f"{name}.png")
+    whole, crop = crop_to_discs(
+        [Example(tmp_path / f"{name}.png", 0, name) for name in ("whole", "crop", "blind")]
+    )
+    assert whole.region == pytest.approx((10, 160, 120, 120), abs=15)
+    assert (crop.group, crop.region) == ("crop", None)

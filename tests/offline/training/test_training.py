@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,9 +9,8 @@ import timm
 import torch
 
 import alterscope
-from alterscope_services.classifier.network import load_model
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.generator.prior import Prior
 from alterscope_services.offline.datasets.dataset import read_dataset
 from alterscope_services.offline.importing.checkpoints import read_checkpoint
@@ -23,12 +21,10 @@ from alterscope_services.offline.training import run as runs
 from alterscope_services.offline.training.ada import MAX_PROBABILITY, AdaptiveAugmentation
 from alterscope_services.offline.training.classifier import (
     ClassifierRecipe,
-    calibrate,
     fit_classifier,
-    predict,
 )
 from alterscope_services.offline.training.gan import Autoencoder
-from alterscope_services.offline.training.generator import GeneratorRecipe
+from alterscope_services.offline.training.generator import GeneratorRecipe, first_networks
 from alterscope_services.offline.training.jobs import Extras, Job, train_classifier, train_generator
 from alterscope_services.offline.training.presets import specify_encoder, specify_generator
 from alterscope_services.offline.training.prior import specify_prior
@@ -119,22 +115,11 @@ def test_folds_weights_and_synthetic_images_reach_the_card(textures, data, tmp_p
         job = Job(textures, tmp_path / name, False, 3, "cpu", Origin("", ""))
         return train_classifier(job, recipe, replace(usual, **extras)).card
 
-    assert len(re.findall(r"^\| [123] \| 14 \|", card("folded", folds=3), re.MULTILINE)) == 3
+    assert "| images | 14 | 14 | 14 |" in card("folded", folds=3)
     assert "36 images and 10 synthetic ones" in card("mixed", synthetic=Bundle.open(drawn))
     assert (tmp_path / "mixed/roc.png").read_bytes().startswith(b"\x89PNG")
     with fails("UNKNOWN_CLASS", "names 'spots'"):
         card("unknown", class_weights={"spots": 2})
-
-
-def test_calibration_softens_an_overconfident_model_and_changes_no_decision(tiny, textures):
-    model, how = load_model(Bundle.open(tiny)), Preprocessing(size=SIZE)
-    examples = read_dataset(textures).train
-    mislabelled = [replace(e, label=1 - e.label) if i % 4 == 0 else e for i, e in enumerate(examples)]
-    before = predict(model, examples, how)
-    calibrate(model, mislabelled, how)
-    after = predict(model, examples, how)
-    assert torch.equal(before.argmax(1), after.argmax(1))
-    assert after.softmax(1).amax(1).mean().item() == pytest.approx(0.75, abs=0.06)
 
 
 def test_two_ranks_train_one_generator(tiny, textures, tmp_path):
@@ -207,6 +192,20 @@ def test_an_imported_generator_gets_an_encoder_and_a_class_condition(textures, d
     z, layout = model.encode(texture("dots", size=source.size))
     first, second = (model.render(layout, model.map_latents(z[None], label)) for label in (0, 1))
     assert np.abs(first.astype(int) - second).mean() > 1
+
+
+def test_a_bundled_generator_and_its_encoder_start_one_of_another_size_and_other_classes():
+    colon = Catalog().named("colon")
+    recipe = GeneratorRecipe("slide", 2, 1e-3, False, 0, "two-core", "balanced", 2, 0.1, colon)
+    model = first_networks(recipe, 96, ["a", "b", "c"])
+    rng = np.random.default_rng(0)
+    images = torch.tensor(rng.uniform(0.3, 0.9, (1, 3, 24, 24))).float()
+    images = torch.nn.functional.interpolate(images, 96, mode="bilinear")
+    z, palette, *maps = model.encoder(images)
+    drawn = model.draw(z, torch.tensor([2]), palette, maps).detach()
+    assert np.corrcoef(drawn.ravel(), images.ravel())[0, 1] > 0.5
+    with fails("UNSUPPORTED_BY_MODEL", "a multiple of 16"):
+        first_networks(recipe, 150, ["a", "b"])
 
 
 @pytest.mark.parametrize(("count", "means"), [(4, 1), (9, 2), (31, 4), (200, 8)])

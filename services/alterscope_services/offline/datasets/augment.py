@@ -23,6 +23,12 @@ class Augmentation:
     stain: float  # the deviation of the random mixing of optical densities
     borrowed: float  # the share of the images that take another's colours
     scanned: float  # the share of the images that imitate a slide scanner
+    shaded: float = 0  # the share of the images that are lit unevenly, or cut by a camera's aperture
+
+    @property
+    def is_tissue(self) -> bool:
+        """Tissue has no upright and is alike all over, so a part of a tile shows its class."""
+        return self.degrees >= 180
 
 
 CLOSE_UP = (1.5, 4)  # zooms
@@ -30,8 +36,22 @@ AUGMENTATIONS = {
     "photograph": Augmentation(
         degrees=20, shift=0.12, zoom=(0.8, 1.3), close_ups=0, stain=0.08, borrowed=0, scanned=0
     ),
+    "fundus": Augmentation(
+        degrees=15,
+        shift=0.06,
+        zoom=(0.78, 1.25),
+        close_ups=0,
+        stain=0.08,
+        borrowed=0.6,
+        scanned=0,
+        shaded=0.5,
+    ),
     "histology": Augmentation(
         degrees=180, shift=0.2, zoom=(0.8, 1.25), close_ups=0.45, stain=0.12, borrowed=0.6, scanned=0.4
+    ),
+    # At one known scale the size of a nucleus tells its kind, and the depth of the stain how many there are.
+    "slide": Augmentation(
+        degrees=180, shift=0.12, zoom=(0.92, 1.08), close_ups=0, stain=0.07, borrowed=0, scanned=0
     ),
 }
 
@@ -47,6 +67,8 @@ def augment(image: Tensor, window: int, how: Augmentation, rng: np.random.Genera
         _close_up(image, window, how, rng) if rng.random() < how.close_ups else _warp(image, window, how, rng)
     )
     image = _scan(image, rng) if rng.random() < how.scanned else restain(image, how.stain, rng)
+    if how.shaded and rng.random() < how.shaded:
+        image = _shade(image, rng)
     image = TF.adjust_saturation(image, rng.uniform(0.5, 1.3))
     image = TF.adjust_contrast(image, rng.uniform(0.7, 1.3))
     image = TF.adjust_gamma(image, _log_uniform(0.7, 1.4, rng))
@@ -65,7 +87,7 @@ def augment(image: Tensor, window: int, how: Augmentation, rng: np.random.Genera
 def reorient(image: Tensor, how: Augmentation, rng: np.random.Generator) -> Tensor:
     """Mirror at random, and turn by quarters where the subject has no upright. No pixel is blurred."""
     image = image.flip(-1) if rng.random() < 0.5 else image
-    return image.rot90(int(rng.integers(4)), (1, 2)) if how.degrees >= 180 else image
+    return image.rot90(int(rng.integers(4)), (1, 2)) if how.is_tissue else image
 
 
 def restain(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
@@ -94,6 +116,14 @@ def _scan(image: Tensor, rng: np.random.Generator) -> Tensor:
     wanted = torch.tensor([rng.uniform(0.3, 0.9), 1, rng.uniform(0.3, 0.8)]).float()[:, None, None] * green
     density = density.lerp(density.mean(0), rng.uniform(0, 0.7))
     return (-density * wanted / density.mean((1, 2), keepdim=True).clamp_min(0.05)).exp()
+
+
+def _shade(image: Tensor, rng: np.random.Generator) -> Tensor:
+    """Light that fades to one side, or ends. Where a disc lies in the field must tell nothing."""
+    ramp, angle = torch.linspace(-1, 1, image.shape[-1]), rng.uniform(0, 2 * math.pi)
+    along = ramp * math.cos(angle) + ramp[:, None] * math.sin(angle)
+    edge = rng.uniform(0.7, 2)  # mostly beyond the picture
+    return (image * (-along * rng.uniform(0, 0.3)).exp() * (40 * (edge - along)).sigmoid()).clamp(0, 1)
 
 
 def _close_up(image: Tensor, window: int, how: Augmentation, rng: np.random.Generator) -> Tensor:

@@ -4,17 +4,19 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope.results import Region
+from alterscope_services.core.bundles.manifest import Preprocessing, Task
 from alterscope_services.core.imaging.decode import decode
 from alterscope_services.core.imaging.fit import fit
 from alterscope_services.offline.datasets.sources import Entry, list_entries, read_content
+from alterscope_services.offline.datasets.targets import list_targets
 
 VALIDATION_FOLDS = 7  # one of these is the validation set
 
@@ -25,12 +27,15 @@ class Example:
     label: int
     group: str  # the patient or case; a group never spans two sets
     row: int | None = None  # within an HDF5 file
+    source: str = ""  # the camera, scanner or site
+    targets: tuple[float, ...] = ()  # each finding as 0 or 1, or each value; the label is then 0
+    region: Region | None = None  # where a locator found the subject
 
     def read(self) -> bytes:
         return read_content(self.path, self.row)
 
     def pixels(self, preprocessing: Preprocessing) -> np.ndarray:
-        return fit(decode(self.read()), preprocessing).pixels
+        return fit(decode(self.read()), preprocessing, self.region).pixels
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class Dataset:
     train: list[Example]
     validation: list[Example]
     test: list[Example]
+    task: Task = "multiclass"
+
+    def __len__(self) -> int:
+        return len(self.train) + len(self.validation) + len(self.test)
 
     @property
     def held_out(self) -> tuple[str, list[Example]]:
@@ -50,26 +59,49 @@ class Dataset:
         """Changes when the classes or the training images do, but not when the folder moves."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for example in self.train:
-            digest.update(str(example.label).encode() + example.read())
+            digest.update(repr((example.label, example.source, example.targets)).encode() + example.read())
         return digest.hexdigest()
+
+    @property
+    def sources(self) -> list[str]:
+        return sorted({example.source for example in self.train})
 
     def folds(self, count: int) -> Iterator["Dataset"]:
         """Stratified, grouped folds of all but the test images. Each fold is the test set of one."""
-        for rest, fold in _split(self.train + self.validation, self.classes, count):
-            yield Dataset(self.classes, *next(_split(rest, self.classes, VALIDATION_FOLDS)), fold)
+        for rest, fold in _split(self.train + self.validation, self._strata, count):
+            yield self._retrained(rest, fold)
+
+    def without(self, source: str) -> "Dataset":
+        """The other sources' images to train on, and this one's to test on. No test image is used."""
+        examples = self.train + self.validation
+        left_out = [example for example in examples if example.source == source]
+        groups = {example.group for example in left_out}
+        try:
+            return self._retrained([example for example in examples if example.group not in groups], left_out)
+        except AlterscopeError as error:
+            raise AlterscopeError(
+                Reason.BAD_DATA,
+                f"without source {source!r}, {error}; add such images from another source, "
+                "or pass --no-leave-out",
+            ) from None
+
+    @property
+    def _strata(self) -> list[str]:
+        """What `Example.label` stands for."""
+        return self.classes if self.task == "multiclass" else [", ".join(self.classes)]
+
+    def _retrained(self, rest: list[Example], test: list[Example]) -> "Dataset":
+        train, validation = next(_split(rest, self._strata, VALIDATION_FOLDS))
+        return replace(self, train=train, validation=validation, test=test)
 
 
-def read_dataset(data: Path, classes: Sequence[str] | None = None) -> Dataset:
+def read_dataset(data: Path, classes: Sequence[str] | None = None, task: Task = "multiclass") -> Dataset:
     """Unless the data names a validation set, one is cut from the training images, whole groups at a time."""
-    entries = list_entries(data)
-    found = sorted({entry.label for entry in entries if entry.split == "train"})
-    classes = list(classes or found)
-    if len(set(classes)) < max(2, len(classes)) or not set(classes) <= set(found):
-        raise AlterscopeError(
-            Reason.BAD_DATA,
-            f"need two or more different classes, each with training images in {data}; "
-            f"asked for {classes}, found {found}",
-        )
+    if task == "multiclass":
+        entries = list_entries(data)
+        classes = _choose_classes(data, entries, classes)
+    else:
+        classes, entries = list_targets(data, task, classes)
     sets = {
         split: as_examples([entry for entry in entries if entry.split == split], classes)
         for split in ("train", "validation", "test")
@@ -79,19 +111,61 @@ def read_dataset(data: Path, classes: Sequence[str] | None = None) -> Dataset:
             raise AlterscopeError(
                 Reason.BAD_DATA, f"groups {shared[:10]} have images in both {first} and {second}"
             )
-    check_readable([example for examples in sets.values() for example in examples])
-    if not sets["validation"]:
-        sets["train"], sets["validation"] = next(_split(sets["train"], classes, VALIDATION_FOLDS))
-    return Dataset(classes, **sets)
+    examples = [example for examples in sets.values() for example in examples]
+    unsourced = [example.path for example in examples if not example.source]
+    if 0 < len(unsourced) < len(examples):
+        raise AlterscopeError(
+            Reason.BAD_DATA, f"the table gives no source for {len(unsourced)} images, such as {unsourced[0]}"
+        )
+    check_readable(examples)
+    dataset = Dataset(classes, **sets, task=task)
+    return dataset if dataset.validation else dataset._retrained(dataset.train, dataset.test)
+
+
+def read_examples(data: Path, classes: list[str], task: Task = "multiclass") -> list[Example]:
+    """All the images of a model's classes, whatever their split. Their labels may differ in case."""
+    if task == "multiclass":
+        names, entries = {name.casefold(): name for name in classes}, list_entries(data)
+        entries = [
+            e if e.label in classes else e._replace(label=names.get(e.label.casefold(), "")) for e in entries
+        ]
+    else:
+        entries = list_targets(data, task, classes)[1]
+    examples = as_examples(entries, classes)
+    if not examples:
+        raise AlterscopeError(Reason.BAD_DATA, f"{data} has no images of {', '.join(classes)}")
+    check_readable(examples)
+    return examples
+
+
+def order_weights(weights: dict[str, float], classes: list[str], task: Task) -> tuple[float, ...]:
+    if weights and task != "multiclass":
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--class-weights can't go with a {task} model")
+    if unknown := sorted(set(weights) - set(classes)):
+        raise AlterscopeError(
+            Reason.UNKNOWN_CLASS, f"--class-weights names {unknown[0]!r}; choose from {', '.join(classes)}"
+        )
+    return tuple(weights.get(name, 1) for name in classes)
+
+
+def _choose_classes(data: Path, entries: list[Entry], asked: Sequence[str] | None) -> list[str]:
+    found = sorted({entry.label for entry in entries if entry.split == "train"})
+    classes = list(asked or found)
+    if len(set(classes)) < max(2, len(classes)) or not set(classes) <= set(found):
+        raise AlterscopeError(
+            Reason.BAD_DATA,
+            f"need two or more different classes, each with training images in {data}; "
+            f"asked for {classes}, found {found}",
+        )
+    return classes
 
 
 def as_examples(entries: Sequence[Entry], classes: list[str]) -> list[Example]:
-    """The entries of the given classes, class by class."""
+    """The entries of the given classes, class by class; or those with targets, as they come."""
+    labelled = [(label, e) for label, name in enumerate(classes) for e in entries if e.label == name]
     examples = [
-        Example(entry.path, label, entry.group, entry.row)
-        for label, name in enumerate(classes)
-        for entry in entries
-        if entry.label == name
+        Example(entry.path, label, entry.group, entry.row, entry.source, entry.targets)
+        for label, entry in [(0, entry) for entry in entries if entry.targets] or labelled
     ]
     if missing := [example.path for example in examples if not example.group]:
         raise AlterscopeError(
@@ -100,13 +174,21 @@ def as_examples(entries: Sequence[Entry], classes: list[str]) -> list[Example]:
     return examples
 
 
+def shares(examples: Sequence[Example], weights: Sequence[float] | None = None) -> np.ndarray:
+    """Each example's share, such that each class has its `weights`, split evenly among its sources."""
+    cells = Counter((example.label, example.source) for example in examples)
+    sources = Counter(label for label, _ in cells)
+    parts = np.array(
+        [(weights[e.label] if weights else 1) / sources[e.label] / cells[e.label, e.source] for e in examples]
+    )
+    return parts / parts.sum()
+
+
 class Drawer:
-    """Draws examples so that each class has its share of the `weights`, however many images it has."""
+    """Draws examples by their `shares`, however many images each class and source has."""
 
     def __init__(self, examples: Sequence[Example], weights: Sequence[float] | None = None) -> None:
-        self._examples, labels = examples, np.array([example.label for example in examples])
-        chances = (np.array(weights)[labels] if weights else 1) / np.bincount(labels)[labels]
-        self._chances = chances / chances.sum()
+        self._examples, self._chances = examples, shares(examples, weights)
 
     def __call__(self, count: int, rng: np.random.Generator) -> list[Example]:
         return [self._examples[i] for i in rng.choice(len(self._examples), count, p=self._chances)]
@@ -147,5 +229,7 @@ def _split(
                 f"class {name!r} has {count} images or groups to split; it needs {folds} or more",
             )
     labels, groups = [e.label for e in examples], [e.group for e in examples]
-    for rest, fold in StratifiedGroupKFold(folds, shuffle=True, random_state=0).split(labels, labels, groups):
+    sourced = [f"{e.label} {e.source}" for e in examples]
+    strata = sourced if min(Counter(sourced).values()) >= folds else labels
+    for rest, fold in StratifiedGroupKFold(folds, shuffle=True, random_state=0).split(labels, strata, groups):
         yield [examples[i] for i in rest], [examples[i] for i in fold]

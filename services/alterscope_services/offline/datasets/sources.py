@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +24,13 @@ class Entry(NamedTuple):
     group: str  # the patient or case
     split: str
     row: int | None = None  # within an HDF5 file
+    source: str = ""  # the camera, scanner or site
+    targets: tuple[float, ...] = ()  # where an image has several findings or a value, and no one label
 
 
 def list_entries(data: Path) -> list[Entry]:
     if data.is_file():
-        return list(_table(data))
+        return without_repeats(data, _table(data))
     if not data.is_dir():
         raise AlterscopeError(Reason.BAD_DATA, f"there is no folder or table {data}")
     if files := sorted(data.glob("[!.]*_split_*_x.h5")):
@@ -48,34 +50,44 @@ def read_content(path: Path, row: int | None) -> bytes:
     return buffer.getvalue()
 
 
+def table_entry(table: Path, row: dict[str, str], label: str) -> Entry:
+    file, split = named_file(table, row["file"]), SPLITS.get(row.get("split", "").casefold())
+    if not (row["file"] and label and split):
+        raise AlterscopeError(
+            Reason.BAD_DATA,
+            f"{table}: the row of {row['file'] or label!r} needs a file, a label and, "
+            "if it has a split, one of train, validation and test",
+        )
+    group = next((row[name] for name in ("group", "patient", "case") if name in row), str(file))
+    return Entry(file, label, group, split, source=row.get("source", "").casefold())
+
+
+def without_repeats(table: Path, entries: Iterable[Entry]) -> list[Entry]:
+    seen: dict[Path, Entry] = {}
+    for entry in entries:
+        if seen.setdefault(entry.path, entry) != entry:
+            raise AlterscopeError(Reason.BAD_DATA, f"{table} has two rows that differ for {entry.path}")
+    return list(seen.values())
+
+
 def _class_folders(data: Path) -> Iterator[Entry]:
-    """An optional `labels.csv` names each image's group; without it, each image is its own."""
+    """An optional `labels.csv` names each image's group and source; without it, each is its own group."""
     roots = {root: SPLITS[root.name.casefold()] for root in _folders(data) if root.name.casefold() in SPLITS}
     table = data / "labels.csv"
     rows = read_table(table, "file", "group") if table.is_file() else []
-    groups = {named_file(table, row["file"]): row["group"] for row in rows}
+    listed = {named_file(table, row["file"]): row for row in rows}
     for root, split in roots.items() if "train" in roots.values() else [(data, "train")]:
         for folder in _folders(root):
             for file in find_images(folder):
-                yield Entry(file, folder.name, groups.get(file, "") if rows else str(file), split)
+                row = listed.get(file, {}) if rows else {"group": str(file)}
+                source = row.get("source", "").casefold()
+                yield Entry(file, folder.name, row.get("group", ""), split, source=source)
 
 
 def _table(path: Path) -> Iterator[Entry]:
     spellings: dict[str, str] = {}  # `Benign` and `benign` are one class
-    seen: dict[Path, Entry] = {}
     for row in read_table(path, "file", "label"):
-        file, split = named_file(path, row["file"]), SPLITS.get(row.get("split", "").casefold())
-        if not (row["file"] and row["label"] and split):
-            raise AlterscopeError(
-                Reason.BAD_DATA,
-                f"{path}: the row of {row['file'] or row['label']!r} needs a file, a label and, "
-                "if it has a split, one of train, validation and test",
-            )
-        group = next((row[name] for name in ("group", "patient", "case") if name in row), str(file))
-        entry = Entry(file, spellings.setdefault(row["label"].casefold(), row["label"]), group, split)
-        if seen.setdefault(file, entry) != entry:
-            raise AlterscopeError(Reason.BAD_DATA, f"{path} has two rows that differ for {row['file']}")
-    yield from seen.values()
+        yield table_entry(path, row, spellings.setdefault(row["label"].casefold(), row["label"]))
 
 
 def _patch_camelyon(images: Path) -> Iterator[Entry]:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -29,12 +30,14 @@ from alterscope_services.offline.evaluation.classification import (
     plot_roc,
 )
 from alterscope_services.offline.evaluation.measures import ssim
+from alterscope_services.offline.packaging.figures import headline, table
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.embedded import embedded_model
 from alterscope_services.orchestrator.subject import Subject
 
 GENERATOR_HEADING = "\n## Generator\n"
 MAX_IMAGES = 2000
+REDRAWN_IMAGES = 140
 
 CARDS = Environment(
     loader=PackageLoader("alterscope_services.offline.packaging"),
@@ -52,6 +55,13 @@ class Origin:
     about: str  # Markdown on the data and its credit
 
 
+class HeldOut(NamedTuple):
+    """Images, and the logits of a model that was trained without them."""
+
+    examples: Sequence[Example]
+    logits: np.ndarray
+
+
 @dataclass(frozen=True)
 class Trial:
     """How a classifier was trained, and what it is measured on."""
@@ -59,49 +69,61 @@ class Trial:
     data: Dataset
     origin: Origin
     external: Sequence[Example]
-    folds: Sequence[tuple[Sequence[Example], np.ndarray]]  # each fold's images, and its own model's logits
+    folds: Sequence[HeldOut]
+    left_out: dict[str, HeldOut]  # by source
     synthetic: int
+    unlocated: int  # photographs in which the locator found nothing
 
 
 def classifier_card(bundle: Bundle, trial: Trial) -> str:
     """The card's text. Its ROC plot is written into the bundle's folder."""
-    data, external = trial.data, trial.external
-    model, preprocessing = embedded_model(bundle), bundle.classifier.preprocessing
+    data, model, head = trial.data, embedded_model(bundle), bundle.head
     split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
-    scores = [model.score(example.pixels(preprocessing)[None])[0] for example in examples]
-    probabilities, labels = (
-        bundle.head.probabilities(np.array([list(s.logits) for s in scores])),
-        _labels(examples),
+    scores = [model.score(example.pixels(bundle.classifier.preprocessing)[None])[0] for example in examples]
+    logits = np.array([list(s.logits) for s in scores])
+    sources = np.array([example.source for example in examples])
+    by_source = {
+        source: headline(head, [e for e in examples if e.source == source], logits[sources == source])
+        for source in sorted(set(sources.tolist()))
+    }
+    folds = [headline(head, *fold) for fold in trial.folds]
+    return CARDS.get_template("classifier.md").render(
+        bundle=bundle,
+        trial=trial,
+        split=split,
+        count=len(examples),
+        in_domain=proportion([not is_outside(s) for s in scores]),
+        classes=_class_figures(bundle, data, examples, logits) if head.exclusive else None,
+        overall=table({"value": headline(head, examples, logits)}),
+        by_source=table(by_source) if len(data.sources) > 1 else "",
+        left_out=table({source: headline(head, *held) for source, held in trial.left_out.items()}),
+        folds=table({f"fold {number}": figures for number, figures in enumerate(folds, 1)}),
+        external=table({"value": _external(model, trial.external)}) if trial.external else "",
     )
 
+
+def _class_figures(
+    bundle: Bundle, data: Dataset, examples: Sequence[Example], logits: np.ndarray
+) -> dict[str, object]:
     def colours(examples: Sequence[Example]) -> list[np.ndarray]:
-        images = (example.pixels(preprocessing) for example in examples)
+        images = (example.pixels(bundle.classifier.preprocessing) for example in examples)
         return [np.concatenate([image.mean((0, 1)), image.std((0, 1))]) for image in images]
 
+    probabilities, labels = bundle.head.probabilities(logits), _labels(examples)
     train = at_most(MAX_IMAGES, data.train)
     baseline = make_pipeline(StandardScaler(), LogisticRegression()).fit(colours(train), _labels(train))
     by_colour = baseline.predict_proba(colours(examples))
     (bundle.folder / ROC).write_bytes(plot_roc(labels, probabilities, data.classes))
-    folds = [(_labels(fold), bundle.head.probabilities(logits)) for fold, logits in trial.folds]
-    return CARDS.get_template("classifier.md").render(
-        bundle=bundle,
-        data=data,
-        origin=trial.origin,
-        synthetic=trial.synthetic,
-        folds=[(len(y), proportion(p.argmax(1) == y), mean_auc(y, p)) for y, p in folds],
-        by_class=measure_classes(labels, probabilities),
-        calibration=calibration_error(labels, probabilities),
-        split=split,
-        count=len(examples),
-        accuracy=proportion(probabilities.argmax(1) == labels),
-        auc=mean_auc(labels, probabilities),
-        in_domain=proportion([not is_outside(s) for s in scores]),
-        colour_accuracy=proportion(by_colour.argmax(1) == labels),
-        colour_auc=mean_auc(labels, by_colour),
-        external=_external(model, external) if external else {},
-        external_count=len(external),
-        confusion=confusion_matrix(labels, probabilities.argmax(1), labels=range(len(data.classes))).tolist(),
-    )
+    called = probabilities.argmax(1)
+    return {
+        "each": measure_classes(labels, probabilities),
+        "calibration": calibration_error(labels, probabilities),
+        "accuracy": proportion(called == labels),
+        "auc": mean_auc(labels, probabilities),
+        "colour_accuracy": proportion(by_colour.argmax(1) == labels),
+        "colour_auc": mean_auc(labels, by_colour),
+        "confusion": confusion_matrix(labels, called, labels=range(len(data.classes))).tolist(),
+    }
 
 
 def generator_card(
@@ -111,7 +133,7 @@ def generator_card(
     model = embedded_model(bundle)
     if (classifier.folder / ROC).is_file():
         shutil.copy(classifier.folder / ROC, bundle.folder)
-    split, examples = data.held_out[0], at_most(MAX_IMAGES, data.held_out[1])
+    split, examples = data.held_out[0], at_most(REDRAWN_IMAGES, data.held_out[1])
     psnr, similarity, flips, turns = zip(*(_redraw(model, example) for example in examples), strict=True)
     section = CARDS.get_template("generator.md").render(
         bundle=bundle,
@@ -127,42 +149,28 @@ def generator_card(
     return classifier.card.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
 
 
-def _external(model: Model, examples: Sequence[Example]) -> dict[str, object]:
+def _external(model: Model, examples: Sequence[Example]) -> dict[str, str]:
     """Figures on images from elsewhere, each found and cropped as a request's would be."""
-    scores, labels, changes, how = [], [], [], model.bundle.classifier.preprocessing
+    scores, located, changes = [], [], []
+    spec, head = model.bundle.classifier, model.bundle.head
     for example in examples:
         try:
             subject = Subject.open(pb.Subject(image=example.read()), model)
         except AlterscopeError:  # the locator found nothing
             continue
         scores.append(model.score(subject.view.pixels[None])[0])
-        labels.append(example.label)
-        if model.bundle.classifier.locator:
-            moved = [
-                fit(subject.source, how, region).pixels
-                for region in _nudged(subject.view.region, subject.source.size)
-            ]
-            changes.extend(
-                model.decide(np.stack(moved)) != model.bundle.head.decide(np.array(scores[-1].logits))
-            )
-    figures: dict[str, object] = {
-        "located and inside the domain": proportion(
-            np.arange(len(examples)) < sum(not is_outside(s) for s in scores)
-        )
-    }
-    if len(set(labels)) > 1:
-        probabilities, truth = (
-            model.bundle.head.probabilities(np.array([list(s.logits) for s in scores])),
-            np.array(labels),
-        )
-        right = probabilities.argmax(1) == truth
-        figures |= {"accuracy": proportion(right), "AUC": f"{mean_auc(truth, probabilities):.3f}"}
-        names = [f"recall of {name}" for name in model.bundle.classes]
-        if len(names) == 2:
-            names = [f"specificity ({names[0]})", f"sensitivity ({names[1]})"]
-        figures |= {name: proportion(right[truth == label]) for label, name in enumerate(names)}
+        located.append(example)
+        if spec.locator and head.exclusive:
+            regions = _nudged(subject.view.region, subject.source.size)
+            uncropped = spec.preprocessing.model_copy(update={"crop": None})  # the region is cut already
+            moved = np.stack([fit(subject.source, uncropped, region).pixels for region in regions])
+            changes.extend(model.decide(moved) != head.decide(np.array(scores[-1].logits)))
+    inside = np.arange(len(examples)) < sum(not is_outside(s) for s in scores)
+    figures = {"located and inside the domain": str(proportion(inside))}
+    if located:
+        figures |= headline(head, located, np.array([list(s.logits) for s in scores]))
     if changes:
-        figures["a 10% shift or zoom of the crop changes the label"] = proportion(changes)
+        figures["a 10% shift or zoom of the crop changes the label"] = str(proportion(changes))
     return figures
 
 

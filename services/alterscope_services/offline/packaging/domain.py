@@ -3,7 +3,9 @@
 import numpy as np
 from sklearn.covariance import LedoitWolf
 
-from alterscope_services.classifier.domain import ood_score
+from alterscope_services.classifier.domain import distance, refusal_log_odds
+
+SITE_SHARE = 0.9  # of a site's images, which set its reach; a stray one among them must not
 
 
 def fit_domain(train: dict[str, np.ndarray], held_out: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -14,7 +16,28 @@ def fit_domain(train: dict[str, np.ndarray], held_out: dict[str, np.ndarray]) ->
         precision = LedoitWolf().fit(values.astype(np.float64) / scale).precision_ + 1e-9 * np.eye(len(scale))
         domain[f"{name}.mean"] = values.mean(0)
         domain[f"{name}.whitening"] = np.linalg.cholesky(precision) / scale[:, None]
-        distances = ood_score(domain, {name: held_out[name]})
-        margin = 1 + 2 / np.sqrt(len(distances))  # a few images say little about the edge
-        domain[f"{name}.whitening"] /= margin * np.quantile(distances, 0.99) + 1e-9
+        domain[f"{name}.whitening"] /= _edge(distance(domain, name, held_out[name]), 0.99)
+    return storable(domain)
+
+
+def add_site(domain: dict[str, np.ndarray], site: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The domain, widened so that images like these lie inside it too."""
+    domain = dict(domain)
+    for name, values in site.items():
+        centre = np.median(values, 0)
+        reach = _edge(np.linalg.norm((values - centre) @ domain[f"{name}.whitening"], axis=1), SITE_SHARE)
+        domain[f"{name}.sites"] = np.vstack([*domain.get(f"{name}.sites", ()), centre])
+        domain[f"{name}.reaches"] = np.array([*domain.get(f"{name}.reaches", ()), reach])
+    if "refusal.hidden" in domain:
+        excess = np.quantile(refusal_log_odds(domain, site["texture"]), SITE_SHARE).clip(min=0)
+        domain["refusal.output_bias"] = domain["refusal.output_bias"] - excess
+    return storable(domain)
+
+
+def storable(domain: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: array.astype(np.float32, order="C") for name, array in domain.items()}
+
+
+def _edge(distances: np.ndarray, share: float) -> float:
+    margin = 1 + 2 / np.sqrt(len(distances))  # a few images say little about the edge
+    return float(margin * np.quantile(distances, share) + 1e-9)

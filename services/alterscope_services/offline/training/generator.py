@@ -12,6 +12,7 @@ from torch import Tensor
 from alterscope_services.classifier.network import Plain
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import Preprocessing
+from alterscope_services.core.bundles.weights import load_weights
 from alterscope_services.encoder.network import measure_palette
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, reorient, restain, to_tensor
 from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example
@@ -25,6 +26,7 @@ from alterscope_services.offline.training.snapshots import Snapshots
 STAGE_ONE = 300  # steps before edits and the classifier come in; at most a tenth of a short run
 REALISM = 1500  # steps until the adversarial loss has its full weight; early on it would crowd out the layout
 VARIETY_AFTER = 2000  # steps before z is made to matter; by then edits can build glands
+HEAD_START = 10  # times sooner that those two come, from another bundle's generator and encoder
 DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
 RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
 FID_EVERY = 1000
@@ -82,10 +84,10 @@ def fit_generator(
     """Train against the bundle's classifier. The snapshots are of the averaged networks."""
     preprocessing, size = bundle.classifier.preprocessing, bundle.size
     torch.manual_seed(recipe.seed)
-    model = _first_networks(recipe, size, data.classes)
+    model = first_networks(recipe, size, data.classes)
     cell = model.generator_spec.stride * model.generator_spec.constant_size
     # Tissue is alike all over, so a part shows its class; a photograph's subject must be seen whole.
-    window = max(cell, size // 2 // cell * cell) if recipe.augmentation == "histology" else size
+    window = max(cell, size // 2 // cell * cell) if AUGMENTATIONS[recipe.augmentation].is_tissue else size
     batches = Batches(data.train, preprocessing, recipe.augmentation, device)
     previews = Batches(data.validation, preprocessing, recipe.augmentation, device)
 
@@ -105,6 +107,9 @@ def fit_generator(
         torch.optim.Adam(gan.discriminator.parameters(), betas=(0.0, 0.99), fused=True),
     )
 
+    # A pair that has been trained together holds the layout already, and waits only for the discriminator.
+    haste = HEAD_START if recipe.start and recipe.start.manifest.encoder else 1
+
     def step(number: int, rng: np.random.Generator) -> dict[str, float]:
         rate = recipe.learning_rate * min(1, number / 30, 0.05 + (1 - number / steps) / DECAY)
         for group, share in zip(
@@ -118,8 +123,8 @@ def fit_generator(
         phase = Phase(
             edit=recipe.stages == 1 or number > min(STAGE_ONE, steps / 10),
             classify=window == size or number % 2 == 0,
-            vary=number > VARIETY_AFTER and number % WHOLE_EVERY > 0,
-            realism=min(1, 0.1 + number / REALISM),
+            vary=number * haste > VARIETY_AFTER and number % WHOLE_EVERY > 0,
+            realism=min(1, 0.1 + number * haste / REALISM),
         )
         figures = gan.step(batch, phase, optimizers)
         if not rank() and (number % FID_EVERY == 0 or number == steps):
@@ -135,19 +140,21 @@ def fit_generator(
         "model_optimizer": optimizers[0],
         "discriminator_optimizer": optimizers[1],
     }
-    networks = bundle.manifest.files["classifier.safetensors"], recipe.start and recipe.start.hash
+    networks = bundle.manifest.files[bundle.classifier.file], recipe.start and recipe.start.hash
     run = Run(work, "generator", steps, recipe.seed, f"{recipe} {networks} {data.fingerprint}")
     run.loop(state, step, lambda: _sheet(gan.average, previews.draw(7, size, np.random.default_rng(0))))
     return snapshots
 
 
-def _first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Autoencoder:
+def first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Autoencoder:
     if not recipe.start:
         spec = specify_generator(recipe.preset, size, len(classes))
         return Autoencoder(spec, specify_encoder(spec))
     spec, state = adopt(recipe.start, size, classes)
-    model = Autoencoder(spec, specify_encoder(spec))
+    model = Autoencoder(spec, recipe.start.manifest.encoder or specify_encoder(spec))
     model.generator.load_state_dict(state)
+    if recipe.start.manifest.encoder:
+        load_weights(model.encoder, recipe.start, "encoder").train().requires_grad_(True)
     return model
 
 

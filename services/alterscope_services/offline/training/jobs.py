@@ -1,6 +1,8 @@
 """The two trainings from end to end: data in, a bundle out."""
 
 import hashlib
+import math
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,38 +11,45 @@ import numpy as np
 import safetensors.numpy
 import timm
 import torch
+from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.classifier.scoring import require_gradients
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
+from alterscope_services.core.bundles.heads import Head, choose_head
+from alterscope_services.core.bundles.manifest import Task
 from alterscope_services.core.bundles.weights import dump_weights
 from alterscope_services.core.bundles.writer import check_destination, write_bundle
+from alterscope_services.offline.datasets.augment import AUGMENTATIONS
 from alterscope_services.offline.datasets.dataset import (
-    Example,
-    as_examples,
+    Dataset,
     at_most,
-    check_readable,
+    order_weights,
     read_dataset,
+    read_examples,
 )
-from alterscope_services.offline.datasets.sources import list_entries
+from alterscope_services.offline.datasets.discs import crop_dataset
+from alterscope_services.offline.packaging.calibration import fit_temperature
 from alterscope_services.offline.packaging.card import (
     MAX_IMAGES,
+    HeldOut,
     Origin,
     Trial,
     classifier_card,
     generator_card,
 )
 from alterscope_services.offline.packaging.classifier import find_layers, package_classifier
-from alterscope_services.offline.training.classifier import ClassifierRecipe, fit_classifier, predict
+from alterscope_services.offline.training.classifier import ClassifierRecipe, fit_classifier, predict, rescale
 from alterscope_services.offline.training.directions import find_directions
 from alterscope_services.offline.training.generator import Batches, GeneratorRecipe, fit_generator
 from alterscope_services.offline.training.parallel import joined, rank
 from alterscope_services.offline.training.prior import fit_prior, specify_prior
+from alterscope_services.offline.training.run import Run
 from alterscope_services.offline.training.synthetic import draw_examples
 
 CPU = torch.device("cpu")
-CLASSIFIER_FILES = ("classifier.safetensors", "domain.safetensors", "background.safetensors")
+GENERATOR_PARTS = ("generator", "encoder", "prior", "directions", "published")
+LEFT_OUT_EFFORT = 0.5  # a model that lacks a source sees each image half as often as the final one does
 DIRECTION_IMAGES = 6  # of each class
 
 
@@ -71,11 +80,58 @@ class Extras:
     folds: int | None
     synthetic: Bundle | None
     synthetic_ratio: float
+    task: Task = "multiclass"
+    leave_out: bool = True  # each source in turn, where there are several
 
 
 def train_classifier(job: Job, recipe: ClassifierRecipe, extras: Extras) -> Bundle | None:
     """The bundle; None on every rank but the first."""
     check_destination(job.output, job.force)
+    _check_options(recipe, extras)
+    given = read_dataset(job.data, extras.classes, extras.task)
+    data = crop_dataset(given) if extras.locator else given
+    recipe = replace(recipe, class_weights=order_weights(extras.class_weights, data.classes, data.task))
+    others = read_examples(extras.external, data.classes, data.task) if extras.external else []
+    drawn = (
+        draw_examples(extras.synthetic, data, extras.synthetic_ratio, job.work) if extras.synthetic else []
+    )
+    splits = list(data.folds(extras.folds)) if extras.folds else []
+    sources = data.sources if extras.leave_out and len(data.sources) > 1 else []
+    without = {source: data.without(source) for source in sources}
+    if (runs := 1 + len(splits) + len(without)) > 1 and not rank():
+        print(f"classifier: {runs} models will be trained, one after another", file=sys.stderr)
+
+    with joined(job.device) as device:
+
+        def hold_out(part: Dataset, name: str, steps: int) -> HeldOut:
+            model = fit_classifier(part, recipe, steps, job.work / name, device)
+            examples = at_most(MAX_IMAGES, part.test)
+            return HeldOut(examples, predict(model, examples, recipe.preprocessing))
+
+        folds = [hold_out(part, f"fold-{number}", job.steps) for number, part in enumerate(splits, 1)]
+        steps_per_image = LEFT_OUT_EFFORT * job.steps / len(data.train)
+        left_out = {
+            source: hold_out(part, f"source-{number}", math.ceil(steps_per_image * len(part.train)))
+            for number, (source, part) in enumerate(without.items(), 1)
+        }
+        model = fit_classifier(replace(data, train=data.train + drawn), recipe, job.steps, job.work, device)
+    if rank():
+        return None
+
+    described = {"locator": extras.locator, "microns_per_pixel": extras.microns_per_pixel}
+    spec = recipe.specify(data).model_copy(update=described)
+    if left_out:
+        left_out = soften(model, choose_head(spec, data.classes), left_out)
+    spec, forward = find_layers(model, spec)
+    manifest, files = package_classifier(
+        forward, spec, data.classes, data.train, data.validation, recipe.augmentation
+    )
+    files[spec.file] = dump_weights(model, half=data.task != "regression")  # a value's units may be any size
+    trial = Trial(data, job.origin, others, folds, left_out, len(drawn), len(given) - len(data))
+    return write_bundle(job.output, manifest, files, lambda bundle: classifier_card(bundle, trial), job.force)
+
+
+def _check_options(recipe: ClassifierRecipe, extras: Extras) -> None:
     if recipe.arch not in [*timm.list_models(), *timm.list_pretrained()]:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {recipe.arch!r} isn't a timm model")
     if extras.synthetic and extras.folds:
@@ -83,41 +139,32 @@ def train_classifier(job: Job, recipe: ClassifierRecipe, extras: Extras) -> Bund
             Reason.INVALID_ARGUMENT,
             "--folds can't go with --synthetic, whose generator may have seen each fold",
         )
-    data, how = read_dataset(job.data, extras.classes), Preprocessing(size=recipe.size)
-    recipe = _weighted(recipe, extras.class_weights, data.classes)
-    others = _external(extras.external, data.classes)
-    drawn = (
-        draw_examples(extras.synthetic, data, extras.synthetic_ratio, job.work) if extras.synthetic else []
-    )
-    folds = []
-    with joined(job.device) as device:
-        for number, fold in enumerate(data.folds(extras.folds) if extras.folds else (), 1):
-            model = fit_classifier(fold, recipe, job.steps, job.work / f"fold-{number}", device)
-            held_out = at_most(MAX_IMAGES, fold.test)
-            folds.append((held_out, predict(model, held_out, how).numpy()))
-        model = fit_classifier(replace(data, train=data.train + drawn), recipe, job.steps, job.work, device)
-    if rank():
-        return None
+    if extras.synthetic and extras.task != "multiclass":
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--synthetic can't go with a {extras.task} model")
 
-    described = {"locator": extras.locator, "microns_per_pixel": extras.microns_per_pixel}
-    spec, forward = find_layers(
-        model,
-        ClassifierSpec.model_validate({"arch": recipe.arch.split(".")[0], "preprocessing": how, **described}),
-    )
-    manifest, files = package_classifier(
-        forward, spec, data.classes, data.train, data.validation, recipe.augmentation
-    )
-    files[spec.file] = dump_weights(model)
-    trial = Trial(data, job.origin, others, folds, len(drawn))
-    return write_bundle(job.output, manifest, files, lambda bundle: classifier_card(bundle, trial), job.force)
+
+def soften(model: nn.Module, head: Head, left_out: dict[str, HeldOut]) -> dict[str, HeldOut]:
+    """Make the model only as sure as those that lacked a source had a right to be on it; and them too."""
+    examples = [example for held in left_out.values() for example in held.examples]
+    logits = np.concatenate([held.logits for held in left_out.values()])
+    temperature = max(1, fit_temperature(head, logits, examples))
+    rescale(model, 1 / temperature, 0)
+    return {source: HeldOut(held.examples, held.logits / temperature) for source, held in left_out.items()}
 
 
 def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bundle | None:
     """A bundle of the given classifier with a new generator, encoder, prior and directions."""
     check_destination(job.output, job.force)
     require_gradients(classifier)
+    if not classifier.head.exclusive:
+        raise AlterscopeError(
+            Reason.UNSUPPORTED_BY_MODEL,
+            f"a generator draws one class at a time, so {classifier.name!r} must be a multiclass model",
+        )
     data, preprocessing = read_dataset(job.data, classifier.classes), classifier.classifier.preprocessing
-    files = {name: classifier.read(name) for name in CLASSIFIER_FILES}
+    data = crop_dataset(data) if classifier.classifier.locator else data
+    kept = [name for name in classifier.manifest.files if Path(name).stem not in GENERATOR_PARTS]
+    files = {name: classifier.read(name) for name in kept}
     with joined(job.device) as device:
         snapshots = fit_generator(data, classifier, recipe, job.steps, job.work, device)
     if rank():
@@ -126,8 +173,9 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     model, batches = snapshots.best.eval(), Batches(data.train, preprocessing, recipe.augmentation, CPU)
     encoder = dump_weights(model.encoder)  # a prior's checkpoint fits this one encoder
     prior_steps = min(max(1, job.steps // 2), 6000)
+    name = f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
     prior = fit_prior(
-        model, batches, prior_steps, recipe.seed, job.work, f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
+        model, batches, Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed)), recipe.start
     )
     examples = at_most(DIRECTION_IMAGES * len(data.classes), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
@@ -137,7 +185,9 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         "prior.safetensors": dump_weights(prior),
         "directions.safetensors": safetensors.numpy.save(find_directions(model, classifier, batch)),
     }
-    layouts = specify_prior(model).model_copy(update={"rearranges": recipe.augmentation == "histology"})
+    layouts = specify_prior(model).model_copy(
+        update={"rearranges": AUGMENTATIONS[recipe.augmentation].is_tissue}
+    )
     parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": layouts}
     return write_bundle(
         job.output,
@@ -146,19 +196,3 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         lambda bundle: generator_card(bundle, data, job.origin, classifier, snapshots.fids),
         job.force,
     )
-
-
-def _weighted(recipe: ClassifierRecipe, weights: dict[str, float], classes: list[str]) -> ClassifierRecipe:
-    if unknown := sorted(set(weights) - set(classes)):
-        raise AlterscopeError(
-            Reason.UNKNOWN_CLASS, f"--class-weights names {unknown[0]!r}; choose from {', '.join(classes)}"
-        )
-    return replace(recipe, class_weights=tuple(weights.get(name, 1) for name in classes))
-
-
-def _external(data: Path | None, classes: list[str]) -> list[Example]:
-    examples = as_examples(list_entries(data), classes) if data else []
-    if data and not examples:
-        raise AlterscopeError(Reason.BAD_DATA, f"{data} has no images of {', '.join(classes)}")
-    check_readable(examples)
-    return examples

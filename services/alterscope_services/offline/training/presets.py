@@ -91,12 +91,21 @@ def specify_encoder(generator: GeneratorSpec) -> EncoderSpec:
 
 def adopt(source: Bundle, size: int, classes: list[str]) -> tuple[GeneratorSpec, dict[str, torch.Tensor]]:
     """Another bundle's generator, with a fresh class condition unless it has these very classes."""
-    if source.generator.size != size:
-        raise _unfit(size, f"{source.generator.size}, as {source.name!r} draws")
-    spec = source.generator.model_copy(update={"labels": len(classes)})
-    state = load_weights(Generator(source.generator), source, "generator").state_dict()
-    if source.classes != classes:
-        fresh = Generator(spec).state_dict()
+    old = source.generator
+    if old.constant_size > 1 and old.size != size:
+        raise _unfit(size, f"{old.size}, as {source.name!r} draws")
+    if size % old.stride:  # with a constant of one cell, it draws at any size
+        raise _unfit(size, f"a multiple of {old.stride}")
+    spec = old.model_copy(update={"labels": len(classes), "size": size, "classes": None})
+    state = load_weights(Generator(old), source, "generator").state_dict()
+    if source.drawn_classes == classes and old.labels:
+        return spec, state
+    fresh = Generator(spec).state_dict()
+    if old.labels:
+        # Each new label begins near the mean of the old ones, so that it draws something like them at once.
+        embedding = state["mapping.embed.weight"].mean(1, keepdim=True)
+        state["mapping.embed.weight"] = embedding + fresh["mapping.embed.weight"]
+    else:
         state |= {name: fresh[name] for name in ("mapping.embed.weight", "mapping.embed.bias")}
         first = "mapping.layers.0.weight"
         state[first] = torch.cat([state[first][:, : spec.z_dim], fresh[first][:, spec.z_dim :]], 1)

@@ -1,13 +1,13 @@
 """Training the prior over a finished encoder's layouts."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import PriorSpec
 from alterscope_services.generator.prior import Prior
 from alterscope_services.offline.training.gan import Autoencoder
@@ -25,10 +25,14 @@ def specify_prior(model: Autoencoder) -> PriorSpec:
     return PriorSpec(channels=max(96, 2 * sum((strides[0] // stride) ** 2 for stride in strides)), blocks=6)
 
 
-def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work: Path, name: str) -> Prior:
-    torch.manual_seed(seed)
+def fit_prior(model: Autoencoder, batches: Batches, run: Run, start: Bundle | None) -> Prior:
+    """`start` is the bundle that the generator went on from."""
+    torch.manual_seed(run.seed)
     prior = Prior(specify_prior(model), model.generator_spec, model.spec)
-    grids, colours, labels = _encode(model, prior, batches, min(LAYOUTS, 8 * len(batches.examples)), seed)
+    if start and start.manifest.prior:
+        _adopt(prior, start)
+    count = min(LAYOUTS, 8 * len(batches.examples), max(BATCH * model.labels, 4 * run.steps))
+    grids, colours, labels = _encode(model, prior, batches, count, run.seed)
     for label in range(model.labels):
         prior.palette_mean[label] = colours[labels == label].mean(0)
         prior.palette_spread[label] = torch.linalg.cholesky(
@@ -37,7 +41,7 @@ def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work:
     optimizer = torch.optim.AdamW(prior.parameters(), betas=(0.9, 0.99), fused=True)
 
     def step(number: int, rng: np.random.Generator) -> dict[str, float]:
-        decay = (1 + math.cos(math.pi * number / (steps + 1))) / 2
+        decay = (1 + math.cos(math.pi * number / (run.steps + 1))) / 2
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, number / 50) * decay
         chosen = torch.randint(len(grids), (BATCH,))
         # Most times fall early in the flow, where the large structures are decided.
@@ -50,8 +54,18 @@ def fit_prior(model: Autoencoder, batches: Batches, steps: int, seed: int, work:
         optimizer.step()
         return {"loss": loss.item()}
 
-    Run(work, name, steps, seed, str(seed)).loop({"prior": prior, "optimizer": optimizer}, step)
+    run.loop({"prior": prior, "optimizer": optimizer}, step)
     return prior.eval()
+
+
+def _adopt(prior: Prior, start: Bundle) -> None:
+    """Another bundle's weights. Each label begins as the mean of that one's."""
+    state = {name: torch.from_numpy(array) for name, array in start.arrays("prior").items()}
+    labels, times = state["condition.0.weight"].tensor_split([start.generator.labels], 1)
+    state["condition.0.weight"] = torch.cat(
+        [labels.mean(1, True).expand(-1, len(prior.palette_mean)), times], 1
+    )
+    prior.load_state_dict(state | dict(prior.named_buffers()))
 
 
 @torch.no_grad()

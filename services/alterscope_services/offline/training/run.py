@@ -22,6 +22,7 @@ from alterscope.files import write_atomically
 from alterscope_services.offline.training.parallel import rank
 
 CHECKPOINT_SECONDS = 120
+TIMED_STEPS = 4  # from which the whole run's time is foretold
 
 
 class Stateful(Protocol):
@@ -44,8 +45,9 @@ class Run:
         state: Mapping[str, Stateful],
         step: Callable[[int, np.random.Generator], dict[str, float]],
         sheet: Callable[[], Tensor] | None = None,
+        is_over: Callable[[], bool] | None = None,
     ) -> None:
-        """Call `step` until `steps` are done, going on from the checkpoint if there is one.
+        """Call `step` until `steps` are done or `is_over` says so, going on from any checkpoint.
 
         Each step is seeded by its number, so a resumed run ends with the weights of an unbroken one.
         `sheet` draws the pictures [rows, columns, 3, H, W] that are saved beside each checkpoint.
@@ -54,7 +56,9 @@ class Run:
         first = self._resume(state)
         if first:
             console.print(f"{self.name}: resuming after step {first}")
-        saved = time.monotonic()
+        if is_over and is_over():
+            return
+        saved = started = time.monotonic()
         history: dict[str, list[float]] = defaultdict(list)
         with Progress(console=console, transient=True) as progress:
             for number in progress.track(range(first + 1, self.steps + 1), description=self.name):
@@ -68,13 +72,26 @@ class Run:
                             f"remove {self._checkpoint} and start again with a lower --learning-rate",
                         )
                     history[key].append(value)
-                if not rank() and (number == self.steps or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                if number == first + 1:  # the first step is slow, and says nothing of the others
+                    started = time.monotonic()
+                elif number == first + 1 + TIMED_STEPS:
+                    minutes = (time.monotonic() - started) / TIMED_STEPS * (self.steps - first) / 60
+                    console.print(
+                        f"{self.name}: {self.steps - first} steps take about {math.ceil(minutes)} min here"
+                    )
+                over = is_over is not None and is_over()
+                if not rank() and (
+                    over or number == self.steps or time.monotonic() - saved > CHECKPOINT_SECONDS
+                ):
                     self._save(state, number)
                     if sheet:
                         self._save_sheet(sheet(), number)
                     means = "  ".join(f"{key} {fmean(values):.3f}" for key, values in history.items())
                     console.print(f"{self.name}: step {number}/{self.steps}  {means}")
                     saved, history = time.monotonic(), defaultdict(list)
+                if over:
+                    console.print(f"{self.name}: stopping, as the validation loss no longer falls")
+                    break
 
     @property
     def _checkpoint(self) -> Path:
