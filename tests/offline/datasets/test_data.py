@@ -118,8 +118,10 @@ def sourced(folder, source=lambda n: "East" if n < 14 else "west"):
 def test_sources_are_drawn_alike_and_left_out_in_turn(folder):
     data = read_dataset(sourced(folder))
     assert data.sources == ["east", "west"]
-    drawn = Counter((e.label, e.source) for e in Drawer(data.train)(4000, np.random.default_rng(0)))
-    assert list(drawn.values()) == pytest.approx([1000] * 4, abs=120)
+    counts = {(0, "east"): 600, (0, "west"): 40, (1, "east"): 90, (1, "west"): 10}
+    examples = [Example(None, k, "", source=name) for (k, name), n in counts.items() for _ in range(n)]
+    drawn = Counter((e.label, e.source) for e in Drawer(examples)(4000, np.random.default_rng(0)))
+    assert [drawn[cell] for cell in counts] == pytest.approx([1000, 1000, 1500, 500], abs=120)
     part = data.without("west")
     assert {e.source for e in part.train + part.validation} == {"east"}
     assert [e.source for e in part.test] == ["west"] * 14

@@ -19,6 +19,7 @@ from alterscope_services.offline.datasets.sources import Entry, list_entries, re
 from alterscope_services.offline.datasets.targets import list_targets
 
 VALIDATION_FOLDS = 7  # one of these is the validation set
+FULL_SOURCE = 30  # a source with fewer images of a class gets a smaller share, lest they be memorised
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,10 +178,12 @@ def as_examples(entries: Sequence[Entry], classes: list[str]) -> list[Example]:
 def shares(examples: Sequence[Example], weights: Sequence[float] | None = None) -> np.ndarray:
     """Each example's share, such that each class has its `weights`, split evenly among its sources."""
     cells = Counter((example.label, example.source) for example in examples)
-    sources = Counter(label for label, _ in cells)
-    parts = np.array(
-        [(weights[e.label] if weights else 1) / sources[e.label] / cells[e.label, e.source] for e in examples]
-    )
+    claims = {cell: min(count, FULL_SOURCE) for cell, count in cells.items()}
+    totals: Counter[int] = Counter()
+    for (label, _), claim in claims.items():
+        totals[label] += claim
+    each = {cell: claims[cell] / totals[cell[0]] / count for cell, count in cells.items()}
+    parts = np.array([(weights[e.label] if weights else 1) * each[e.label, e.source] for e in examples])
     return parts / parts.sum()
 
 
