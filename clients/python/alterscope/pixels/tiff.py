@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -228,6 +229,8 @@ class Plane:
                 stream = read_codestream(stored)
                 if stream.width * stream.height > 4 * math.prod(self.segment_size):  # more than any padding
                     raise unreadable(f"the TIFF file's {stream.codec} data is larger than its header says")
+                if stream.codec == "JPEG" and page.shaped[0] > 1:  # tifffile takes one colour's plane for RGB
+                    return imagecodecs.jpeg8_decode(stored, tables=page.jpegtables)[..., None]
             return page.decode(stored, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0][0]
 
 
