@@ -82,6 +82,13 @@ def test_tokens_name_the_caller_and_can_be_withdrawn(tmp_path):
         assert TOKEN not in server.log.read_text()
 
 
+def test_local_services_answer_their_parent_alone(client):
+    assert client.models()
+    for stranger in ({}, {"token": TOKEN}):
+        with fails("UNAUTHENTICATED", "missing or unknown"):
+            models(client, **stranger)
+
+
 def test_each_listed_replica_is_verified_by_its_own_address(tmp_path):
     with ExitStack() as stack:
         servers = []

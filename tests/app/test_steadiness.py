@@ -239,12 +239,13 @@ def test_mutated_messages_get_typed_errors_only(client):
         "ClassifyTiles": pb.ClassifyTilesRequest(model={"name": "tiny"}, tiles=tiles),
         "Generate": pb.GenerateRequest(model="colon", parameters={"seed": 1, "truncation": 0.5}),
     }
+    identity = list(connection.bearer(os.environ["ALTERSCOPE_TOKEN_FILE"]).items())
     with open_channel(client.address) as channel:
         for method, request in requests.items():
             call = channel.unary_stream(f"/alterscope.v1.OrchestratorService/{method}")
             for mutant in itertools.chain(*(damaged(request.SerializeToString(), rng) for _ in range(3))):
                 try:
-                    list(call(mutant))
+                    list(call(mutant, metadata=identity))
                 except grpc.RpcError as error:
                     # gRPC itself answers what isn't a message at all.
                     reasons.add(

@@ -17,6 +17,7 @@ from alterscope_services.core.serving.probes import listen
 from alterscope_services.core.serving.security import (
     TokenCheck,
     check_tokens,
+    find_owner,
     require_protection,
     server_credentials,
     token_owner,
@@ -73,7 +74,8 @@ class Server:
     def private(cls, catalog: Catalog, settings: Settings, token: str) -> Self:
         """All five on a free port of loopback, for the one caller who has the token."""
         unset = dict.fromkeys(("tls_certificate", "caller_authority", "caller_tokens"))
-        return cls(None, catalog, settings.model_copy(update=unset), 0)
+        owner_of = functools.partial(find_owner, {token: "parent"})
+        return cls(None, catalog, settings.model_copy(update=unset), 0, owner_of=owner_of)
 
     def warm(self) -> None:
         """Load, and if need be export, what the default calls use."""
