@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +14,6 @@ from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.pictures import stencil
 from alterscope_services.core.serving.metrics import STAGE
 from alterscope_services.orchestrator.subject import Subject
-
-SIDES = {"R": "right", "L": "left", "": "not stated"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +44,10 @@ def add_dicom(report: pb.Report, subject: Subject, findings: Findings) -> None:
                 Reason.UNREADABLE_IMAGE, f"the DICOM header is damaged ({type(error).__name__})"
             ) from None
         parameters = json.dumps({**findings.parameters, "region": region}, sort_keys=True)
-        analysis, lines = Analysis(source, bundle.version, findings.title, parameters), [report.summary]
-        if source.laterality or bundle.classifier.locator:
-            lines.append(f"{'Eye' if bundle.classifier.locator else 'Side'}: {SIDES[source.laterality]}")
+        if bundle.classifier.locator:  # it has found an optic disc
+            source = replace(source, is_eye=True)
+        analysis = Analysis(source, bundle.version, findings.title, parameters)
+        lines = [report.summary]
         makers = [partial(capture, analysis, n, lines, row) for n, row in enumerate(findings.pictures, 1)]
         makers.append(partial(structured_report, analysis, findings.prediction, report.summary))
         if findings.evidence is not None and findings.evidence.any():

@@ -27,14 +27,20 @@ def capture(
 ) -> DicomObject:
     """Captioned panels under the notice. A caption that starts with SYNTHETIC marks the object so."""
     synthetic = any(caption.startswith(SYNTHETIC) for caption in panels)
-    warning = f"{NOTICE}. Not a diagnosis." + " Contains a SYNTHETIC picture." * synthetic
+    warning = f"{NOTICE}. Not a diagnosis."
+    if synthetic:
+        warning += " Contains a SYNTHETIC picture."
     model = f"Model: {analysis.model.name} {analysis.model.hash[:12]}"
+    words = [line for line in (warning, model, *lines, analysis.side) if line]
     dataset = Dataset()
-    dataset.SOPClassUID, dataset.Modality, dataset.ConversionType = SecondaryCaptureImageStorage, "OT", "WSD"
-    dataset.set_pixel_data(np.asarray(_compose([warning, model, *lines], panels)), "RGB", 8)
-    dataset.ImageType, dataset.PatientOrientation = ["DERIVED", "SECONDARY"], ""
-    dataset.DerivationDescription = f"{NOTICE}: {analysis.title}"
-    dataset.ImageComments = "\r\n".join([warning, model, *lines])[:2500]
+    dataset.SOPClassUID = SecondaryCaptureImageStorage
+    dataset.Modality = "OT"
+    dataset.ConversionType = "WSD"
+    dataset.set_pixel_data(np.asarray(_compose(words, panels)), "RGB", 8)
+    dataset.ImageType = ["DERIVED", "SECONDARY"]
+    dataset.PatientOrientation = ""
+    dataset.DerivationDescription = f"{NOTICE}: {analysis.title}. {analysis.side}".strip()
+    dataset.ImageComments = "\r\n".join(words)[:2500]
     if synthetic:
         dataset.SyntheticData = "YES"
     if analysis.source.lossy:
@@ -63,7 +69,8 @@ def _compose(lines: Sequence[str], panels: Mapping[str, Image.Image]) -> Image.I
     for row, (text, warns) in enumerate(wrapped):
         draw.text((MARGIN, MARGIN + row * LINE), text, YELLOW if warns else "white", _font(22))
     for index, (caption, image) in enumerate(shown.items()):
-        left, colour = MARGIN + index * column, YELLOW if caption.startswith(SYNTHETIC) else "white"
+        left = MARGIN + index * column
+        colour = YELLOW if caption.startswith(SYNTHETIC) else "white"
         draw.text((left, top), caption, colour, _font(18))
         picture.paste(image, (left, top + LINE))
     return picture

@@ -16,26 +16,21 @@ COMMENT = Code("121106", "DCM", "Comment")
 DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 NO_UNITS = Code("1", "UCUM", "no units")
+MODELS_UNITS = Code("[arb'U]", "UCUM", "arbitrary unit")  # a bundle doesn't state them
+NO_CLASS = Code("NONE", SCHEME, "None of the model's classes")
 
 
 def report(analysis: Analysis, prediction: Prediction, summary: str) -> DicomObject:
     source, model = analysis.source, analysis.model
-    findings = [sr.QualitativeEvaluation(PREDICTION, _code("C", prediction.label, prediction.label))]
+    findings = [sr.QualitativeEvaluation(PREDICTION, code) for code in _decisions(prediction)]
     if source.laterality:
         findings.append(sr.QualitativeEvaluation(LATERALITY, SIDES[source.laterality]))
     frames = None if source.frame is None else [source.frame + 1]
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(analysis.uid("tracking"), f"{MANUFACTURER} {analysis.title}"),
         algorithm_id=sr.AlgorithmIdentification(model.name, model.hash, [analysis.parameters]),
-        measurements=[
-            sr.Measurement(
-                _code("P", item.label, f"Model probability of {item.label}"),
-                round(item.probability, 6),
-                NO_UNITS,
-            )
-            for item in prediction.probabilities
-        ],
-        qualitative_evaluations=findings,
+        measurements=_measurements(prediction),
+        qualitative_evaluations=findings or None,
         source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.instance_uid, frames)],
     )
     group[0].ContentSequence.append(sr.TextContentItem(COMMENT, f"{NOTICE}. {summary}", "CONTAINS"))
@@ -57,6 +52,29 @@ def report(analysis: Analysis, prediction: Prediction, summary: str) -> DicomObj
     scheme = hd.coding_schemes.CodingSchemeIdentificationItem(SCHEME, name="Classes of Alterscope's models")
     document.CodingSchemeIdentificationSequence = [scheme]
     return analysis.finish(document, "report")
+
+
+def _decisions(prediction: Prediction) -> list[Code]:
+    """The classes that are present. A multi-label model may find none, and a regression decides nothing."""
+    if prediction.values:
+        return []
+    return [_code("C", label, label) for label in prediction.labels] or [NO_CLASS]
+
+
+def _measurements(prediction: Prediction) -> list[sr.Measurement]:
+    probabilities = [
+        sr.Measurement(
+            _code("P", item.label, f"Model probability of {item.label}"), round(item.probability, 6), NO_UNITS
+        )
+        for item in prediction.probabilities
+    ]
+    values = [
+        sr.Measurement(
+            _code("V", item.name, f"Model estimate of {item.name}"), float(f"{item.value:.6g}"), MODELS_UNITS
+        )
+        for item in prediction.values
+    ]
+    return probabilities + values
 
 
 def _code(kind: str, label: str, meaning: str) -> Code:

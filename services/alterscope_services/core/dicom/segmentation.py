@@ -43,11 +43,12 @@ def segmentation(analysis: Analysis, mask: np.ndarray, target: str) -> DicomObje
         manufacturer_model_name=name,
         software_versions=SOFTWARE_VERSION,
         device_serial_number=analysis.model.hash[:16],
-        content_description=NOTICE,
+        content_description=f"{NOTICE}. {analysis.side}".strip(),
         content_label="AI_EVIDENCE",
         omit_empty_frames=False,
     )
-    dataset.ImageLaterality = source.laterality  # a segmentation may not have the series' Laterality
+    for item in (*dataset.DimensionOrganizationSequence, *dataset.DimensionIndexSequence):
+        item.DimensionOrganizationUID = analysis.uid("dimensions")  # highdicom's is random
     dataset.PatientOrientation = ""
     dataset.LossyImageCompression = "01" if source.lossy else "00"
     dataset.ReferencedSeriesSequence[0].ReferencedInstanceSequence[0].ReferencedSOPClassUID = source.class_uid

@@ -8,8 +8,11 @@ from typing import Any, Self
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
+from pydicom.multival import MultiValue
 from pydicom.uid import SecondaryCaptureImageStorage
 from pydicom.valuerep import validate_value
+
+from alterscope_services.core.imaging.dicom import read_dataset
 
 MANUFACTURER = "Alterscope"
 UID_NAMESPACE = uuid.UUID("6f1c1e0e-5a0b-4d43-9a52-0c7d3f0a41b7")
@@ -25,6 +28,7 @@ SEQUENCES = (
     "DeidentificationMethodCodeSequence",
 )
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+EYE_MODALITIES = ("OP", "OPM", "OPT", "OPTENF", "OPV")
 
 
 def derive_uid(*parts: object) -> str:
@@ -47,6 +51,8 @@ class Source:
     frame: int | None  # counted from 0, if the image has several
     laterality: str  # R, L or empty
     lossy: bool
+    is_eye: bool
+    position: tuple[int, int]  # its series' number and its own, or 0
     digest: str  # of all that, and of the pixels
 
     @classmethod
@@ -58,7 +64,7 @@ class Source:
             digest.update(part)
         study, content = Dataset(), digest.hexdigest()
         study.SpecificCharacterSet = "ISO_IR 192"
-        taken: dict[Any, Any] = {name: str(dataset.get(name) or "") for name in IDENTITY}
+        taken: dict[Any, Any] = {name: text_of(dataset, name) for name in IDENTITY}
         taken |= {name: _valid(dataset, name) for name in REQUIRED}
         taken |= {name: value for name in OPTIONAL if (value := _valid(dataset, name))}
         taken |= {name: dataset[name].value for name in SEQUENCES if dataset.get(name)}
@@ -76,10 +82,18 @@ class Source:
             frame if int(dataset.get("NumberOfFrames") or 1) > 1 else None,
             side if side in ("R", "L") else "",
             dataset.get("LossyImageCompression") == "01",
+            dataset.get("Modality") in EYE_MODALITIES or dataset.get("BodyPartExamined") == "EYE",
+            (_number(dataset, "SeriesNumber"), _number(dataset, "InstanceNumber")),
         )
         return cls(
             study, *fields, hashlib.sha256(repr((study.to_json(), fields, content)).encode()).hexdigest()
         )
+
+    @classmethod
+    def of_file(cls, content: bytes) -> Self:
+        """For an image whose pixels needn't, or can't, be decoded."""
+        dataset = read_dataset(content)
+        return cls.of(dataset, [dataset.get("PixelData") or content])
 
     def reference(self) -> Dataset:
         item = Dataset()
@@ -92,15 +106,36 @@ class Source:
         """The least that highdicom asks of a source. It trusts each attribute, and a real one may not do."""
         image = Dataset()
         image.update(self.study)
-        for name in IDENTITY + REQUIRED:
-            image.add_new(name, dictionary_VR(name), "")
+        image.update(blank_study())
         image.SeriesInstanceUID, image.SOPInstanceUID = self.series_uid, self.instance_uid
         image.SOPClassUID = SecondaryCaptureImageStorage
         return image
 
 
+def blank_study() -> Dataset:
+    """The attributes that highdicom copies from a source, left empty."""
+    study = Dataset()
+    for name in IDENTITY + REQUIRED:
+        study.add_new(name, dictionary_VR(name), "")
+    return study
+
+
+def text_of(dataset: Dataset, name: str) -> str:
+    """An attribute as it was written: pydicom splits it at each backslash."""
+    value = dataset.get(name) or ""
+    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
+
+
+def _number(dataset: Dataset, name: str) -> int:
+    try:
+        return abs(int(dataset.get(name) or 0))
+    except (TypeError, ValueError):
+        return 0
+
+
 def _valid(dataset: Dataset, name: str) -> str:
-    value, kind = str(dataset.get(name) or "").strip(), dictionary_VR(name)
+    value = text_of(dataset, name).strip()
+    kind = dictionary_VR(name)
     if kind in ("DA", "TM"):  # as old equipment writes them
         value = value.replace(":", "") if kind == "TM" else value.replace(".", "").replace("-", "")
     if name == "PatientSex":
