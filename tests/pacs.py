@@ -9,20 +9,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pydicom
 import pynetdicom
 
-from alterscope_services.frontends.gateway.receiver import tune_socket
+from alterscope_services.frontends.gateway.associations import tune_socket
+from alterscope_services.frontends.gateway.transports import PLAIN, SENT
+from samples import dicom_image, texture
 from support import daemon, free_port
 
 
 class Pacs:
-    """A C-STORE receiver. `received` holds each copy of each object, by UID."""
+    """A C-STORE receiver. `received` holds each copy of each object, by UID, whatever `status` says."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, syntaxes=PLAIN):
         self.port, self.received, self.refused, self._tls = free_port(), defaultdict(list), set(), tls
+        self.status, self._syntaxes = 0, syntaxes
         self.start()
 
     def start(self):
         self._entity = pynetdicom.AE("PACS")
-        self._entity.supported_contexts = pynetdicom.StoragePresentationContexts
+        for kind in SENT:
+            self._entity.add_supported_context(kind, self._syntaxes)
         self._entity.maximum_pdu_size = 0
         handlers = [(pynetdicom.evt.EVT_C_STORE, self._store), (pynetdicom.evt.EVT_CONN_OPEN, tune_socket)]
         self._entity.start_server(("127.0.0.1", self.port), False, self._tls, handlers)
@@ -37,14 +41,14 @@ class Pacs:
         if event.request.AffectedSOPClassUID in self.refused:
             return 0xC000
         self.received[event.request.AffectedSOPInstanceUID].append(event.encoded_dataset())
-        return 0
+        return self.status
 
 
 class WebPacs(ThreadingHTTPServer):
-    """A STOW-RS server that answers 202, and lists the classes in `refused` as failed."""
+    """A STOW-RS server that lists the classes and syntaxes in `refused` as failed, for that `reason`."""
 
     def __init__(self):
-        self.stored, self.refused = [], set()
+        self.stored, self.refused, self.reason = [], set(), 0xA900
         super().__init__(("127.0.0.1", 0), _Stow)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -57,16 +61,17 @@ class _Stow(BaseHTTPRequestHandler):
             stop_before_pixels=True,
             specific_tags=["SOPClassUID", "SOPInstanceUID"],
         )
-        refused, item, answer = (
-            dataset.SOPClassUID in self.server.refused,
-            pydicom.Dataset(),
-            pydicom.Dataset(),
+        refused = not self.server.refused.isdisjoint(
+            (dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
         )
+        item, answer = pydicom.Dataset(), pydicom.Dataset()
+        if refused:
+            item.FailureReason = self.server.reason
         item.ReferencedSOPInstanceUID = dataset.SOPInstanceUID
         setattr(answer, "FailedSOPSequence" if refused else "ReferencedSOPSequence", [item])
         self.server.stored += [dataset.SOPClassUID] * (not refused)
-        self.send_response(202)
-        self.send_header("Content-Type", "application/dicom+json")
+        self.send_response(409 if refused else 200)
+        self.send_header("Content-Type", "application/dicom+json; charset=utf-8")
         self.end_headers()
         self.wfile.write(answer.to_json().encode())
 
@@ -100,6 +105,15 @@ def configure(folder, destinations, rules=None, **settings):
 
 def gateway(config, **environment):
     return daemon("gateway", "--config", config, **environment)
+
+
+def held(folder):
+    """What the spool holds, but for its memory of what is done."""
+    return [path for path in folder.glob("spool/*/**/*") if path.is_file() and path.parent.name != "done"]
+
+
+def photograph(seed=0, **tags):
+    return dicom_image(texture("dots", seed), **{"Modality": "XC", "PatientID": f"SECRET{seed}"} | tags)
 
 
 def send(address, *datasets, calling="PACS", called="ALTERSCOPE", tls=None):

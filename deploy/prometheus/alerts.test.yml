@@ -86,7 +86,37 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {place: aside, severity: warning}
-            exp_annotations: {summary: An image was set aside. See `alterscope gateway --status`.}
+            exp_annotations: {summary: Something was set aside. See `alterscope gateway --status`.}
+  - interval: 1m
+    input_series:
+      - {series: 'alterscope_gateway_stalled{cause="well"}', values: 0x57 1x3}
+      - {series: 'alterscope_gateway_stalled{cause="ill"}', values: 1x60}
+      - {series: 'alterscope_gateway_deliveries_total{outcome="stored"}', values: 0+1x60}
+      - {series: 'alterscope_gateway_deliveries_total{outcome="expired"}', values: 0x50 1x10}
+      - {series: 'alterscope_gateway_images_total{outcome="expired"}', values: 3x60}
+      - {series: 'alterscope_gateway_images_total{outcome="replaced"}', values: 0x50 1x10}
+      - {series: 'alterscope_gateway_images_total{outcome="association_rejected"}', values: 0+1x60}
+    alert_rule_test:
+      - alertname: AlterscopeGatewayStalled
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {cause: ill, severity: critical}
+            exp_annotations: {summary: Images wait for a fault that isn't theirs.}
+      - alertname: AlterscopeGatewayExpired
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {outcome: expired, severity: critical}
+            exp_annotations: {summary: A result or an image was deleted after keep_days.}
+      - alertname: AlterscopeGatewayReplaced
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {outcome: replaced, severity: warning}
+            exp_annotations: {summary: Results were withdrawn. Check that the PACS no longer shows them.}
+      - alertname: AlterscopeGatewayRejecting
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {outcome: association_rejected, severity: warning}
+            exp_annotations: {summary: Senders are being turned away. The log says why.}
   - interval: 1m
     input_series:
       - {series: 'alterscope_gateway_free_bytes{instance="well"}', values: 9000000000x60}

@@ -40,13 +40,32 @@ groups:
         labels: {severity: warning}
         annotations: {summary: Over 25% of images are unlike the model's. Check the routing and the cameras.}
       - alert: AlterscopeGatewayBacklog
-        expr: alterscope_gateway_oldest_seconds{place!="aside"} > 1800
+        expr: alterscope_gateway_oldest_seconds{place!~"aside|strays"} > 1800
         labels: {severity: critical}
         annotations: {summary: An image or a result has waited for half an hour.}
       - alert: AlterscopeGatewaySetAside
-        expr: delta(alterscope_gateway_backlog{place="aside"}[30m]) > 0
+        expr: delta(alterscope_gateway_backlog{place=~"aside|strays"}[30m]) > 0
         labels: {severity: warning}
-        annotations: {summary: An image was set aside. See `alterscope gateway --status`.}
+        annotations: {summary: Something was set aside. See `alterscope gateway --status`.}
+      - alert: AlterscopeGatewayStalled
+        expr: alterscope_gateway_stalled == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Images wait for a fault that isn't theirs.}
+      - alert: AlterscopeGatewayExpired
+        expr: |
+          increase(alterscope_gateway_deliveries_total{outcome="expired"}[2h]) > 0
+            or increase(alterscope_gateway_images_total{outcome="expired"}[2h]) > 0
+        labels: {severity: critical}
+        annotations: {summary: A result or an image was deleted after keep_days.}
+      - alert: AlterscopeGatewayReplaced
+        expr: increase(alterscope_gateway_images_total{outcome="replaced"}[2h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: Results were withdrawn. Check that the PACS no longer shows them.}
+      - alert: AlterscopeGatewayRejecting
+        expr: increase(alterscope_gateway_images_total{outcome="association_rejected"}[30m]) > 10
+        labels: {severity: warning}
+        annotations: {summary: Senders are being turned away. The log says why.}
       - alert: AlterscopeGatewayDisk
         expr: alterscope_gateway_free_bytes < 2e9
         labels: {severity: critical}

@@ -12,26 +12,34 @@ def gateway(
     config: Annotated[Path, typer.Option(help="A TOML file.")],
     status: Annotated[bool, typer.Option("--status", help="Print what the spool holds, and exit.")] = False,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Queue the images set aside again, and exit.")
+        bool, typer.Option("--retry", help="Queue the images set aside under today's rules, and exit.")
+    ] = False,
+    forget: Annotated[
+        bool,
+        typer.Option("--forget", help="Force a resend: take no finished image for a repeat, and exit."),
     ] = False,
 ) -> None:
     """Receive images from a PACS, and send the results back into their studies."""
-    from alterscope_services.core.configuration import read_configuration
-    from alterscope_services.frontends.gateway.config import Config
-    from alterscope_services.frontends.gateway.spool import Spool
-
-    checked = read_configuration(config, Config)
-    if not (status or retry):
+    if not (status or retry or forget):
         from alterscope_services.core.serving.process import run_as_daemon
         from alterscope_services.frontends.gateway.daemon import run_gateway
 
-        return run_gateway(checked, run_as_daemon(), print_line)
-    spool = Spool(checked.spool)
-    aside = spool.jobs("aside")
-    print_line(f"{len(spool.jobs('queue'))} queued, {len(aside)} set aside")
-    for outbox in sorted(spool.folder.glob("outbox/*")):
-        print_line(f"{len(list(outbox.iterdir()))} to deliver to {outbox.name}")
-    for job in aside:
-        print_line(f"{job.name}{', queued again' * retry}: {job.reason}")
+        return run_gateway(config, run_as_daemon(), print_line)
+
+    from alterscope_services.core.configuration import read_configuration
+    from alterscope_services.frontends.gateway.config import Config
+    from alterscope_services.frontends.gateway.spool import Spool
+    from alterscope_services.frontends.gateway.status import describe, summarise
+
+    spool = Spool(read_configuration(config, Config).spool)
+    for line in summarise(spool):
+        print_line(line)
+    for job in [job for job in spool.jobs("aside") if job.is_whole]:
         if retry:
+            print_line(f"{describe(job)}, queued again: {job.reason}")
             spool.retry(job)
+        else:
+            print_line(f"{describe(job)}: {job.reason}")
+    if forget:
+        spool.forget_repeats()
+        print_line("An image that is sent again will now be analysed, and its results delivered, again.")

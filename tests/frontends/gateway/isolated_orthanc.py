@@ -48,6 +48,18 @@ def test_a_photograph_goes_in_and_its_results_appear_in_its_study(tmp_path):
         series = json.loads(fetch(f"{ORTHANC}/studies/{study}/series"))
         found = sorted((s["MainDicomTags"]["Modality"], len(s["Instances"])) for s in series)
         assert found == [("OP", 1), ("OT", 2), ("OT", 2), ("SEG", 1), ("SR", 1), ("SR", 1)]
+        pictures = [s["Instances"][0] for s in series if s["MainDicomTags"]["Modality"] == "OT"]
+        syntaxes = {fetch(f"{ORTHANC}/instances/{name}/metadata/TransferSyntax") for name in pictures}
+        assert syntaxes == {pydicom.uid.JPEGLSLossless}
+
+        asked = {"DicomInstances": [[source.SOPClassUID, source.SOPInstanceUID], [source.SOPClassUID, "1.2"]]}
+        job = json.loads(
+            fetch(f"{ORTHANC}/modalities/alterscope/storage-commitment", json.dumps(asked).encode())
+        )
+        eventually(lambda: json.loads(fetch(ORTHANC + job["Path"]))["Status"] != "Pending")
+        report = json.loads(fetch(ORTHANC + job["Path"]))
+        assert [item["SOPInstanceUID"] for item in report["Success"]] == [source.SOPInstanceUID]
+        assert [item["SOPInstanceUID"] for item in report["Failures"]] == ["1.2"]
 
         uids = source.StudyInstanceUID, source.SeriesInstanceUID, source.SOPInstanceUID
         with alterscope.local() as client:

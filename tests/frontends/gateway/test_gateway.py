@@ -1,3 +1,4 @@
+import re
 import ssl
 import stat
 import threading
@@ -12,25 +13,9 @@ from pydicom import uid
 from alterscope_services.core.configuration import read_configuration
 from alterscope_services.frontends.gateway.config import Config, Rule, Tls
 from alterscope_services.frontends.gateway.spool import Spool
-from pacs import Pacs, WebPacs, configure, gateway, send
-from samples import dicom_file, dicom_image, texture
+from pacs import Pacs, WebPacs, configure, gateway, held, photograph, send
+from samples import dicom_file, dicom_image
 from support import eventually, fails, free_port, make_certificates, run, run_isolated, serve
-
-
-@pytest.fixture
-def pacs():
-    pacs = Pacs()
-    yield pacs
-    pacs.stop()
-
-
-def image(seed=0, **tags):
-    return dicom_image(texture("dots", seed), **{"Modality": "XC", "PatientID": f"SECRET{seed}"} | tags)
-
-
-def held(folder):
-    """What the spool holds, but for the empty files by which it knows a repeat."""
-    return [path for path in folder.glob("spool/*/**/*") if path.is_file() and path.parent.name != "done"]
 
 
 def test_rules_route_and_only_listed_senders_and_plain_images_get_in(client, pacs, tile, tmp_path):
@@ -43,11 +28,14 @@ def test_rules_route_and_only_listed_senders_and_plain_images_get_in(client, pac
         {"ae_title": "ELSEWHERE", "address": "127.0.0.9"},
     ]
     config = configure(tmp_path, {"pacs": pacs.port}, rules, orchestrator=client.address, senders=senders)
-    first, slide = image(), image(SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage)
+    first, slide = photograph(), photograph(SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage)
     with gateway(config) as server:
         for titles in ({"calling": "STRANGER"}, {"calling": "ELSEWHERE"}, {"called": "OTHER"}):
             assert send(server.address, first, **titles) == [None]
-        assert send(server.address, slide, image(Modality="CT"), first) == [None, 0xC001, 0]
+        document = photograph(SOPClassUID=uid.EncapsulatedPDFStorage)
+        assert send(server.address, slide, document, photograph(Modality="CT"), first) == [None, 0, 0, 0]
+        for outcome, count in {"association_rejected": 3, "not_an_image": 1, "no_rule": 1}.items():
+            assert server.metric("alterscope_gateway_images_total", outcome=outcome) == count
         assert send(server.address, dicom_image(tile), called="WHAT_IF") == [0]
         eventually(lambda: len(pacs.received) == 6 and not held(tmp_path))
         assert Counter(o.get("SyntheticData") for o in pacs.objects()) == {"YES": 1, None: 5}
@@ -72,8 +60,13 @@ def test_a_refused_object_and_a_dead_destination_hold_up_nothing_else(client, pa
         "web": {"url": f"http://127.0.0.1:{web.server_port}"},
     }
     with gateway(configure(tmp_path, destinations, orchestrator=client.address)) as server:
-        assert send(server.address, image(0), image(1)) == [0, 0]
-        eventually(lambda: Counter(p.parent.name for p in held(tmp_path)) == {"dead": 8, "pacs": 2, "web": 2})
+        assert send(server.address, photograph(0), photograph(1)) == [0, 0]
+        eventually(
+            lambda: (
+                Counter(p.parent.name for p in held(tmp_path))
+                == {"dead": 8, "pacs": 2, "web": 2, "refused": 4}
+            )
+        )
         assert server.metric("alterscope_gateway_deliveries_total", destination="web", outcome="refused")
         pacs.refused, web.refused = set(), set()
         eventually(lambda: len(held(tmp_path)) == 8)
@@ -85,7 +78,9 @@ def test_a_refused_object_and_a_dead_destination_hold_up_nothing_else(client, pa
 
 
 def test_an_image_that_cannot_be_explained_is_set_aside_retried_and_leaks_nothing(tiny, pacs, tmp_path):
-    blank = dicom_image(np.full((64, 64, 3), 255, np.uint8), PatientName="SECRET^NAME")
+    blank = dicom_image(
+        np.full((64, 64, 3), 255, np.uint8), PatientName="SECRET^NAME", AccessionNumber="SECRET-7"
+    )
     config, scratch = configure(tmp_path, {"pacs": pacs.port}, models=[tiny]), tmp_path / "tmp"
     scratch.mkdir()
     with gateway(config, TMPDIR=scratch) as server:
@@ -95,11 +90,13 @@ def test_an_image_that_cannot_be_explained_is_set_aside_retried_and_leaks_nothin
         assert "NOT ANALYSED" in picture.ImageComments
         assert "unlike those" in picture.ImageComments
         eventually(lambda: server.metric("alterscope_gateway_backlog", place="aside") == 1)
-        assert "queued again: OUT_OF_DOMAIN" in run("gateway", "--config", config, "--retry").stdout
+        assert server.metric("alterscope_images_total", domain="outside") == 1  # from its own services
+        listed = run("gateway", "--config", config, "--retry").stdout
+        assert re.search(r"accession SECRET-7, received 20[\d\-: +]+, queued again: OUT_OF_DOMAIN", listed)
         eventually(lambda: server.metric("alterscope_gateway_images_total", outcome="set_aside") == 2)
 
         psutil.Process(server.process.pid).children()[0].kill()  # its own services start again
-        assert send(server.address, image()) == [0]
+        assert send(server.address, photograph()) == [0]
         eventually(lambda: len(pacs.received) == 5)
         assert "SECRET" not in server.log.read_text()
         assert not any(b"SECRET" in path.read_bytes() for path in scratch.rglob("*") if path.is_file())
@@ -110,7 +107,7 @@ def test_an_image_that_cannot_be_explained_is_set_aside_retried_and_leaks_nothin
 def test_an_image_that_crashed_the_process_three_times_is_not_tried_again(client, pacs, tmp_path):
     spool = Spool(tmp_path / "spool")
     for seed, crashes in enumerate((3, 2)):
-        spool.accept(file := dicom_file(image(seed)), file, Rule(model="tiny", send_to=["pacs"]))
+        spool.accept(file := dicom_file(photograph(seed)), file, Rule(model="tiny", send_to=["pacs"]))
         (job,) = [job for job in spool.jobs("queue") if not job.attempts]
         for _ in range(crashes):
             job.attempt()
@@ -138,19 +135,19 @@ def test_tls_both_ways_and_a_full_disk_refuses(client, tmp_path):
             Tls(**forged).context(server=False),
             ssl.create_default_context(cafile=ours["authority"]),
         ):
-            assert send(server.address, image(), tls=refused) == [None]
-        assert send(server.address, image(), tls=tls) == [0]
+            assert send(server.address, photograph(), tls=refused) == [None]
+        assert send(server.address, photograph(), tls=tls) == [0]
         eventually(lambda: len(pacs.received) == 4 and not held(tmp_path))
     pacs.stop()
     with gateway(
         configure(tmp_path, {"pacs": 1}, orchestrator=client.address, reserve_megabytes=10**9)
     ) as server:
-        assert send(server.address, image(1)) == [0xA700]
+        assert send(server.address, photograph(1)) == [0xA700]
     assert not held(tmp_path)
 
 
 def test_two_hundred_images_through_kills_and_outages_are_neither_lost_nor_doubled(tiny, pacs, tmp_path):
-    images, port, address = [image(seed) for seed in range(200)], free_port(), free_port()
+    images, port, address = [photograph(seed) for seed in range(200)], free_port(), free_port()
     rules = [{"model": "tiny", "pipeline": "classify", "send_to": ["pacs"]}]
     config = configure(tmp_path, {"pacs": pacs.port}, rules, port=port, orchestrator=f"127.0.0.1:{address}")
 
@@ -217,8 +214,8 @@ def test_a_spool_of_another_format_or_a_folder_in_use_is_left_alone(tmp_path):
     (tmp_path / "mine.txt").write_text("")
     with fails("ALREADY_EXISTS", "holds other files"):
         Spool(tmp_path)
-    (tmp_path / "FORMAT").write_text("2")
-    with fails("BAD_DATA", "isn't in format 1"):
+    (tmp_path / "FORMAT").write_text("3")
+    with fails("BAD_DATA", "isn't in format 1 or 2"):
         Spool(tmp_path)
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from prometheus_client import start_http_server
+from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 
 from alterscope.errors import AlterscopeError, Reason
 
@@ -30,7 +30,9 @@ def listen(
 class Probes:
     """The service "liveness" is healthy from the start, and "" while calls are taken."""
 
-    def __init__(self, host: str, health_port: int, metrics_port: int) -> None:
+    def __init__(
+        self, host: str, health_port: int, metrics_port: int, registry: CollectorRegistry = REGISTRY
+    ) -> None:
         self._health = health.HealthServicer()
         self._health.set(LIVENESS, Status.SERVING)
         self.set_ready(False)
@@ -39,7 +41,7 @@ class Probes:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         health_port = listen(self._server, host, health_port)
         try:
-            metrics, _ = start_http_server(metrics_port, host)
+            metrics, _ = start_http_server(metrics_port, host, registry)
         except (OSError, OverflowError) as error:
             raise AlterscopeError(
                 Reason.UNAVAILABLE, f"can't serve metrics on port {metrics_port} ({error}); choose another"

@@ -2,12 +2,13 @@
 
 import contextlib
 import ipaddress
+import json
 import socket
 import ssl
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from pydicom import Dataset
 
 from alterscope.client import METHODS
@@ -43,6 +44,7 @@ class Tls(Section):
 class Sender(Section):
     ae_title: AeTitle
     address: str = Field(min_length=1)  # an address, a network or a host's name
+    port: Port | None = None  # where it takes reports of storage commitment
 
     def is_at(self, address: str) -> bool:
         with contextlib.suppress(ValueError):
@@ -62,6 +64,7 @@ class Destination(Section):
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     token_file: FilePath | None = None
     authority: FilePath | None = None  # of an https server; default: the public ones
+    compress: bool = True  # without loss, if it accepts that
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -90,6 +93,11 @@ class Rule(Section):
     frame: NonNegativeInt | None = None
     send_to: list[str] = Field(min_length=1)
 
+    @property
+    def task(self) -> str:
+        """What it does to an image. Later results of the same task replace earlier ones."""
+        return json.dumps([self.model, self.pipeline, self.target, self.frame])
+
     def matches(self, called: str, dataset: Dataset) -> bool:
         return (
             self.called_ae_title in (None, called)
@@ -110,11 +118,25 @@ class Config(Section):
     orchestrator: str | None = None  # default: the gateway starts its own services
     models: list[FilePath] = Field(default_factory=list)  # for those
     timeout_seconds: PositiveFloat = 900
+    analyses_at_once: PositiveInt | None = None
     keep_days: PositiveFloat = 14
+    history_days: PositiveFloat = 365
     reserve_megabytes: NonNegativeInt = 500
     senders: list[Sender] = Field(min_length=1)
     destinations: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Destination]
     rules: list[Rule] = Field(min_length=1)
+
+    @property
+    def workers(self) -> int:
+        """Enough to keep several replicas busy; its own services have only this machine's cores."""
+        return self.analyses_at_once or (8 if self.orchestrator else 2)
+
+    @property
+    def reserve_bytes(self) -> int:
+        return self.reserve_megabytes * 2**20
+
+    def rules_for(self, called: str | None, dataset: Dataset) -> list[Rule]:
+        return [rule for rule in self.rules if rule.matches(called or self.ae_title, dataset)]
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -122,13 +144,14 @@ class Config(Section):
             raise ValueError(f"a rule sends to {min(unknown)!r}, which isn't among the destinations")
         if self.orchestrator and self.models:
             raise ValueError("with an orchestrator, give the models to it and not to the gateway")
-        plain = ["the gateway"] * (not self.tls and not is_loopback(self.host))
+        plain = [] if self.tls or is_loopback(self.host) else ["the gateway"]
         for name, destination in self.destinations.items():
             if destination.is_encrypted and not destination.url and not self.tls:
                 raise ValueError(
                     f"destination {name} needs [tls], or tls = false and allow_plain_dicom = true"
                 )
-            plain += [f"destination {name}"] * (not destination.is_encrypted and not destination.is_local)
+            if not destination.is_encrypted and not destination.is_local:
+                plain.append(f"destination {name}")
         if plain and not self.allow_plain_dicom:
             raise ValueError(f"{plain[0]} is beyond loopback: use TLS, or write allow_plain_dicom = true")
         return self

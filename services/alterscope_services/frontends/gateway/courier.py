@@ -1,34 +1,43 @@
 """Delivering one destination's outbox. Each has its own thread, so a dead one blocks no other."""
 
 import threading
-import time
 from pathlib import Path
 
+import pydicom
+from pydicom.pixels.utils import get_expected_length
+
 from alterscope_services.core.serving.process import LOG
+from alterscope_services.frontends.gateway.backoff import Backoff
 from alterscope_services.frontends.gateway.config import Config
+from alterscope_services.frontends.gateway.disk import DAY
 from alterscope_services.frontends.gateway.metrics import DELIVERIES
-from alterscope_services.frontends.gateway.spool import age, oldest_first
-from alterscope_services.frontends.gateway.transports import Outcome, c_store, stow
+from alterscope_services.frontends.gateway.spool import Spool
+from alterscope_services.frontends.gateway.statuses import Outcome
+from alterscope_services.frontends.gateway.transports import Send, c_store, stow
 
 LONGEST_PAUSE = 30  # seconds, for a destination that is out of reach
 LONGEST_DELAY = 900  # for an object that it didn't take
+COMPRESSED_TRIES = 3  # a PACS that fails on an object this often may be failing on its compression
 
 
 class Courier:
-    def __init__(self, config: Config, name: str, outbox: Path, stopped: threading.Event) -> None:
-        self._config, self._name, self._outbox, self._stopped = config, name, outbox, stopped
-        self._delayed: dict[Path, tuple[float, float]] = {}  # until when, and by how long
+    def __init__(self, config: Config, name: str, spool: Spool, stopped: threading.Event) -> None:
+        self._config = config
+        self._name = name
+        self._spool = spool
+        self._stopped = stopped
+        self._delays = Backoff(LONGEST_DELAY)
+        self._compress = config.destinations[name].compress
         self.wake = threading.Event()
+        spool.outbox(name)
+        DELIVERIES.labels(name, "expired")  # an alert watches it, and sees only a series that starts at 0
 
     def run(self) -> None:
         pause = 0.0
         while not self._stopped.wait(pause):
             self.wake.clear()
-            due = [
-                p for p in oldest_first(self._outbox) if self._delayed.get(p, (0, 0))[0] <= time.monotonic()
-            ]
             try:
-                if due:
+                if due := [path for path in self._spool.waiting_for(self._name) if self._delays.is_due(path)]:
                     self._deliver(due)
                 pause = 0
                 self.wake.wait(1)
@@ -45,15 +54,45 @@ class Courier:
             for path in paths:
                 if self._stopped.is_set():
                     return
-                outcome = send(path)
-                expired = outcome == Outcome.REFUSED and age(path) > self._config.keep_days * 86_400
-                DELIVERIES.labels(self._name, "expired" if expired else outcome).inc()
-                _, delay = self._delayed.pop(path, (0, 0))
-                if outcome == Outcome.STORED or expired:
-                    path.unlink()
+                if dataset := _read(path):
+                    self._settle(path, self._send(send, path, dataset))
                 else:
-                    LOG.warning(
-                        "Destination %s didn't store an object (%s); it will be resent", self._name, outcome
-                    )
-                    delay = min(max(1, 2 * delay), LONGEST_DELAY)
-                    self._delayed[path] = time.monotonic() + delay, delay
+                    self._spool.set_stray_aside(path)
+
+    def _send(self, send: Send, path: Path, dataset: pydicom.Dataset) -> Outcome:
+        """A PACS may refuse an object for its compression alone, so it is then offered plain."""
+        outcome = send(dataset, self._compress and self._delays.failures(path) < COMPRESSED_TRIES)
+        is_compressed = dataset.file_meta.TransferSyntaxUID != pydicom.uid.ExplicitVRLittleEndian
+        if outcome == Outcome.REFUSED and is_compressed and (plain := _read(path)):
+            outcome = send(plain, False)
+            if outcome == Outcome.STORED:
+                LOG.info("Destination %s refuses compressed pictures; it now gets plain ones", self._name)
+                self._compress = False
+        return outcome
+
+    def _settle(self, path: Path, outcome: Outcome) -> None:
+        has_expired = (
+            outcome == Outcome.REFUSED and self._spool.refused_for(path) > self._config.keep_days * DAY
+        )
+        DELIVERIES.labels(self._name, "expired" if has_expired else outcome).inc()
+        if has_expired:
+            LOG.warning("Deleted a result that destination %s has refused for keep_days", self._name)
+        if has_expired or outcome == Outcome.STORED:
+            self._spool.drop_result(path)
+            self._delays.forget(path)
+        else:
+            LOG.warning("Destination %s didn't store an object (%s); it will be resent", self._name, outcome)
+            self._delays.fail(path)
+
+
+def _read(path: Path) -> pydicom.Dataset | None:
+    """The result in a file, if that is what it holds, and all of it."""
+    try:
+        dataset = pydicom.dcmread(path)
+        if "Rows" in dataset:
+            is_whole = len(dataset.PixelData) >= get_expected_length(dataset)
+        else:
+            is_whole = len(dataset.ContentSequence) > 0
+        return dataset if is_whole and dataset.SOPClassUID and dataset.SOPInstanceUID else None
+    except Exception:  # pydicom raises many types on a damaged file
+        return None

@@ -4,38 +4,51 @@ import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-
-from prometheus_client import REGISTRY
+from pathlib import Path
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.configuration import read_configuration
 from alterscope_services.core.serving.probes import Probes, address
 from alterscope_services.core.serving.process import wait_until
 from alterscope_services.core.serving.rpc import typed
 from alterscope_services.frontends.gateway.analyst import Analyst
 from alterscope_services.frontends.gateway.config import Config
 from alterscope_services.frontends.gateway.courier import Courier
-from alterscope_services.frontends.gateway.metrics import Backlog
+from alterscope_services.frontends.gateway.dispatcher import Dispatcher
+from alterscope_services.frontends.gateway.metrics import REGISTRY, Backlog, OwnServices
 from alterscope_services.frontends.gateway.receiver import Receiver
+from alterscope_services.frontends.gateway.routing import mark_outdated
 from alterscope_services.frontends.gateway.spool import Spool
 
 
-def run_gateway(config: Config, stopped: threading.Event, announce: Callable[[str], None]) -> None:
+def run_gateway(path: Path, stopped: threading.Event, announce: Callable[[str], None]) -> None:
+    config = read_configuration(path, Config)
     spool = Spool(config.spool)
     spool.claim()
     _check_outboxes(spool, config)
-    couriers = [Courier(config, name, spool.outbox(name), stopped) for name in config.destinations]
+    couriers = [Courier(config, name, spool, stopped) for name in config.destinations]
 
     def wake_couriers() -> None:
         for courier in couriers:
             courier.wake.set()
 
+    def read_again() -> Config:
+        """For `--retry`, which follows a change of the rules sooner than a restart does."""
+        try:
+            return read_configuration(path, Config)
+        except AlterscopeError:
+            return config
+
     REGISTRY.register(Backlog(spool))
-    probes = Probes(config.host, config.health_port, config.metrics_port)
-    analyst = Analyst(config, spool, wake_couriers, stopped)
+    probes = Probes(config.host, config.health_port, config.metrics_port, REGISTRY)
+    analyst = Analyst(config, spool, stopped)
+    REGISTRY.register(OwnServices(analyst.own_services_metrics))
+    dispatcher = Dispatcher(config, read_again, spool, analyst, wake_couriers, stopped)
     with ThreadPoolExecutor(1 + len(couriers)) as threads, contextlib.closing(analyst):
         analyst.check_rules()
-        receiver = Receiver(config, spool, analyst.wake.set)
-        workers = [threads.submit(analyst.run), *(threads.submit(courier.run) for courier in couriers)]
+        mark_outdated(config, spool)
+        receiver = Receiver(config, spool, dispatcher.wake.set)
+        workers = [threads.submit(worker.run) for worker in couriers] + [threads.submit(dispatcher.run)]
         for worker in workers:
             worker.add_done_callback(lambda _: stopped.set())  # better to restart than to run on without one
         probes.set_ready(True)
@@ -49,8 +62,7 @@ def run_gateway(config: Config, stopped: threading.Event, announce: Callable[[st
 
 
 def _check_outboxes(spool: Spool, config: Config) -> None:
-    waiting = {path.parent.name for path in spool.folder.glob("outbox/*/*")}
-    waiting |= {name for job in spool.jobs("queue") for name in job.rule.send_to}
+    waiting = {name for name, results in spool.outboxes().items() if results}
     if lost := waiting - set(config.destinations):
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT,

@@ -1,14 +1,15 @@
-"""The C-ECHO and C-STORE receiver."""
+"""The receiver of C-ECHO, C-STORE and requests for storage commitment."""
 
 import contextlib
+import hashlib
 import socket
+import sys
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import pynetdicom
 from pydicom import uid
 from pynetdicom import evt
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.slides import WHOLE_SLIDE_UID
@@ -16,13 +17,16 @@ from alterscope.wire import MAX_IMAGE_BYTES
 from alterscope_services.core.dicom.source import is_own
 from alterscope_services.core.imaging.dicom import read_dataset
 from alterscope_services.core.serving.process import LOG
-from alterscope_services.frontends.gateway.config import Config, Tls
+from alterscope_services.frontends.gateway.associations import MAX_PDU, VERIFICATION, tune_socket
+from alterscope_services.frontends.gateway.commitment import COMMITMENT, commit
+from alterscope_services.frontends.gateway.config import Config, Rule, Sender, Tls
 from alterscope_services.frontends.gateway.metrics import IMAGES
 from alterscope_services.frontends.gateway.spool import Spool
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND, NO_RULE = 0x0000, 0xA700, 0xC000, 0xC001
-UNKNOWN_CALLING, UNKNOWN_CALLED = 3, 7  # the standard's reasons to reject an association
-MAX_PDU = 2**20
+SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+MAX_ASSOCIATIONS = 10  # each may hold an image in memory
+# The result, source and reason of PS3.8 9.3.4. The last tells the sender to try again.
+REJECTIONS = {"unknown sender": (1, 1, 3), "unknown title": (1, 1, 7), "too many associations": (2, 3, 2)}
 
 # A sender that offers several gets the first of these: so none is asked to lose detail.
 SYNTAXES = [
@@ -33,26 +37,27 @@ SYNTAXES = [
 ]
 
 
-def tune_socket(event: evt.Event) -> None:
-    """DICOM's small messages would otherwise wait for TCP's delayed acknowledgement."""
-    connection: Any = event.assoc.dul.socket
-    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
 class Receiver:
     def __init__(self, config: Config, spool: Spool, on_image: Callable[[], None]) -> None:
-        self._config, self._spool, self._on_image = config, spool, on_image
+        self._config = config
+        self._spool = spool
+        self._on_image = on_image
         self._entity = pynetdicom.AE(config.ae_title)
         self._entity.maximum_pdu_size = MAX_PDU
-        self._entity.add_supported_context(Verification)
+        # Its own limit counts every connection, a load balancer's probes too, so `_screen` applies ours.
+        self._entity.maximum_associations = sys.maxsize
+        self._entity.add_supported_context(VERIFICATION)
+        self._entity.add_supported_context(COMMITMENT)
+        # Other objects are taken too, and dropped: a sender stops at the first that it can't send.
         for context in pynetdicom.AllStoragePresentationContexts:
-            kind = uid.UID(str(context.abstract_syntax))
-            if "Image" in kind.name and kind != WHOLE_SLIDE_UID:
-                self._entity.add_supported_context(kind, SYNTAXES)
+            if context.abstract_syntax != WHOLE_SLIDE_UID:
+                self._entity.add_supported_context(str(context.abstract_syntax), SYNTAXES)
         handlers: list[Any] = [
             (evt.EVT_CONN_OPEN, tune_socket),
+            (evt.EVT_CONN_CLOSE, _stop_waiting),
             (evt.EVT_REQUESTED, self._screen),
             (evt.EVT_C_STORE, self._store),
+            (evt.EVT_N_ACTION, lambda event: commit(event, config, spool, self._senders(event)[0])),
         ]
         tls: Any = config.tls and _FreshTls(config.tls)
         try:
@@ -66,18 +71,30 @@ class Receiver:
     def stop(self) -> None:
         self._entity.shutdown()
 
+    def _senders(self, event: evt.Event) -> list[Sender]:
+        calling, _ = _titles(event)
+        address = event.assoc.requestor.address
+        return [
+            sender for sender in self._config.senders if sender.ae_title == calling and sender.is_at(address)
+        ]
+
     def _screen(self, event: evt.Event) -> None:
         calling, called = _titles(event)
-        address, config = event.assoc.requestor.address, self._config
-        if not any(sender.ae_title == calling and sender.is_at(address) for sender in config.senders):
-            reason = UNKNOWN_CALLING
+        config = self._config
+        established = [other for other in self._entity.active_associations if other.is_established]
+        if not self._senders(event):
+            cause = "unknown sender"
         elif called not in (config.ae_title, *(rule.called_ae_title for rule in config.rules)):
-            reason = UNKNOWN_CALLED
+            cause = "unknown title"
+        elif len(established) >= MAX_ASSOCIATIONS:
+            cause = "too many associations"
         else:
             return
-        LOG.warning("Rejected %r at %s, which called %r", calling, address, called)
+        LOG.warning(
+            "Rejected %r at %s, which called %r: %s", calling, event.assoc.requestor.address, called, cause
+        )
         IMAGES.labels("association_rejected").inc()
-        event.assoc.acse.send_reject(1, 1, reason)
+        event.assoc.acse.send_reject(*REJECTIONS[cause])
         event.assoc.kill()
 
     def _store(self, event: evt.Event) -> int:
@@ -88,27 +105,53 @@ class Receiver:
         return status
 
     def _take(self, event: evt.Event) -> tuple[int, str]:
-        content, request = event.encoded_dataset(), cast(Any, event.request)
+        request: Any = event.request
+        _, called = _titles(event)
+        if "Image" not in uid.UID(request.AffectedSOPClassUID).name:
+            return SUCCESS, "not_an_image"
+        content = event.encoded_dataset()
         if len(content) > MAX_IMAGE_BYTES:
             return CANNOT_UNDERSTAND, "too_large"
         try:
             image = read_dataset(content, header_only=True)
             if is_own(image):
                 return SUCCESS, "own_output"  # a PACS that forwards everything would retry a refusal
-            rules = [rule for rule in self._config.rules if rule.matches(_titles(event)[1], image)]
+            rules = self._config.rules_for(called, image)
         except Exception:  # pydicom raises many types on a damaged data set
             return CANNOT_UNDERSTAND, "damaged"
         if not rules:
-            return NO_RULE, "no_rule"
+            return SUCCESS, "no_rule"
         try:
-            if self._spool.free_bytes < self._config.reserve_megabytes * 2**20 + len(rules) * len(content):
+            if self._spool.free_bytes < self._config.reserve_bytes + len(rules) * len(content):
                 return OUT_OF_RESOURCES, "disk_full"
-            for rule in rules:
-                self._spool.accept(content, request.DataSet.getbuffer(), rule)
+            is_new = self._keep(content, request, rules, called)
         except OSError:
             return OUT_OF_RESOURCES, "disk_full"
         self._on_image()
-        return SUCCESS, "accepted"
+        return SUCCESS, "accepted" if is_new else "repeat"
+
+    def _keep(self, content: bytes, request: Any, rules: list[Rule], called: str) -> bool:
+        """Whether any rule has yet to see it."""
+        spool = self._spool
+        instance_uid = str(request.AffectedSOPInstanceUID)
+        dataset = request.DataSet.getbuffer()
+        version = hashlib.sha256(dataset).hexdigest()
+        # A version that returns after another is no retry: it undoes that one.
+        has_changed = spool.history(instance_uid).latest not in ("", version)
+        queued = [spool.accept(content, dataset, rule, called, again=has_changed) for rule in rules]
+        with spool.lock:
+            history = spool.history(instance_uid)
+            history.class_uid = str(request.AffectedSOPClassUID)
+            history.latest = version
+            spool.remember(instance_uid, history)
+        return any(queued)
+
+
+def _stop_waiting(event: evt.Event) -> None:
+    """pynetdicom would wait half a minute for a request on a connection that has closed without one."""
+    if event.assoc.requestor.primitive is None:
+        waiting: Any = event.assoc.dul.to_user_queue
+        waiting.put(None)
 
 
 class _FreshTls:
