@@ -8,9 +8,9 @@ import numpy as np
 
 import alterscope
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.jpeg import disturb
 from alterscope_services.offline.datasets.dataset import at_most, read_dataset
-from alterscope_services.offline.evaluation.measures import ssim
 from alterscope_services.offline.evaluation.observers import Judge
 
 TILES = 20

@@ -25,7 +25,10 @@ def write(name: str, table: list[dict[str, str]]) -> None:
 
 tiles = rows("colon-tissues", "kather-2016")
 write("eyes.csv", rows("glaucoma", "acrima") + rows("glaucoma-hygd", "hygd"))
-write("tissues.csv", [row | {"split": "validation"} if row["group"] == VALIDATION_SLIDE else row for row in tiles])
+write(
+    "tissues.csv",
+    [row | {"split": "validation"} if row["group"] == VALIDATION_SLIDE else row for row in tiles],
+)
 # With scanner tiles on both sides, the refusal can't go by the scanner.
 glands = [row | {"label": EPITHELIUM[row["label"]]} for row in tiles if row["label"] in EPITHELIUM]
 write("epithelium.csv", rows("colon", "ebhi-seg") + glands)

@@ -42,7 +42,7 @@ def test_an_image_above_grpcs_default_limit_goes_both_ways(client):
         (lambda c: c.classify(DOTS, "x" * 50_000), "UNKNOWN_MODEL", "NOT_FOUND", "no model"),
         (lambda c: c.classify(b"text", "tiny"), "UNREADABLE_IMAGE", "INVALID_ARGUMENT", "not a PNG"),
         (lambda c: c.classify("absent.png", "tiny"), "UNREADABLE_IMAGE", "INVALID_ARGUMENT", "absent.png"),
-        (lambda c: c.classify(DOTS / 255, "tiny"), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "float64"),
+        (lambda c: c.classify(DOTS / 1, "tiny"), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "not within 0 to 1"),
         (lambda c: c.classify(DOTS, "tiny", region=(1, 2)), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "four"),
         (
             lambda c: c.explain(DOTS, "tiny", target="cat"),
@@ -66,7 +66,7 @@ def test_an_image_above_grpcs_default_limit_goes_both_ways(client):
         ),
         (lambda c: c.explain(DOTS, "tiny", layer="attic"), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "layer2"),
         (
-            lambda c: c.counterfactual(DOTS, "tiny"),
+            lambda c: c.counterfactual(DOTS, "tiny", strategy="sample"),
             "UNSUPPORTED_BY_MODEL",
             "FAILED_PRECONDITION",
             "no generator",

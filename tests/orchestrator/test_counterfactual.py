@@ -1,21 +1,26 @@
-from dataclasses import dataclass
+import html
+import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from alterscope import Counterfactual
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope.v1.common_pb2 import Scores
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.jpeg import disturb
-from alterscope_services.core.steps import finish
-from alterscope_services.orchestrator.backends import Model
-from alterscope_services.orchestrator.counterfactual import find_counterfactual
+from alterscope_services.counterfactuals.compositor import distance
+from alterscope_services.counterfactuals.editor import Editor, random_seed
+from alterscope_services.offline.evaluation.controls import DISTURBANCES
 from alterscope_services.orchestrator.embedded import embedded_model
-from alterscope_services.orchestrator.subject import Subject
-from samples import encode
+from ruled import find, ruled
 from support import fails
+
+
+@pytest.fixture(scope="module")
+def colon():
+    return embedded_model(Catalog().named("colon"))
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +89,24 @@ def test_eigenfind_reports_what_it_found(client, tile):
     )
 
 
+def test_an_honest_model_is_turned_by_structure_and_every_place_says_so(result):
+    assert result.cause == result.record["cause"] == "structure"
+    assert result.causes["structure"] > 0.75
+    assert sum(result.causes.values()) == pytest.approx(1, abs=0.002)
+    assert "Structure turns it" in result.summary
+    assert all(factor.frame and factor.note in html.unescape(result.html) for factor in result.factors)
+    assert result.record["ssim"] == pytest.approx(ssim(result.original, result.image), abs=1e-4)
+    assert result.record["share_changed"] == (result.change > 0).mean()
+
+
+@pytest.mark.parametrize("name", DISTURBANCES)
+def test_it_holds_under_disturbances_that_the_search_never_tried(client, result, name):
+    assert client.classify(DISTURBANCES[name](result.image), "colon").label == "adenocarcinoma"
+
+
 def test_saved_synthetic_pictures_say_so_and_keep_their_pixels(result, tmp_path):
     page = result.save(tmp_path).read_text()
-    assert page.count("SYNTHETIC") == 1 + 9 + 3
+    assert page.count("SYNTHETIC") == 1 + 3 + 9 + 3
     for path in tmp_path.glob("*.png"):
         assert ("Warning" in Image.open(path).info) == path.name.startswith("synthetic-")
     assert np.array_equal(Image.open(tmp_path / "synthetic-counterfactual.png"), result.image)
@@ -97,22 +117,24 @@ def test_the_target_must_be_another_class(client, tile):
         client.counterfactual(tile, "colon", target="benign")
 
 
-@dataclass(frozen=True)
-class Ruled(Model):
-    """The real generator, before a classifier whose lead for the second class is a rule."""
-
-    rule: object
-
-    def score(self, images, skip_domain_check=False):
-        return [Scores(logits=[0, self.rule(image)]) for image in images]
-
-
 def search(tile, rule, **parameters):
-    real = embedded_model(Catalog().named("colon"))
-    subject = Subject.open(pb.Subject(image=encode(tile)), Ruled(real.bundle, real.backends, rule))
-    return Counterfactual(
-        finish(find_counterfactual(subject, pb.CounterfactualParameters(samples=3, **parameters)))
-    )
+    return find(ruled(Catalog().named("colon"), rule), tile, **{"samples": 3} | parameters)
+
+
+def test_eigenfind_keeps_the_first_direction_that_turns(tile, colon):
+    """The rule says cancer of whatever lies nearer to the third direction's picture than to any other."""
+    editor, rng = Editor(colon, tile, 0, 1), np.random.default_rng([0, zlib.crc32(tile.tobytes())])
+    own = editor.edit(0, editor.z, random_seed(rng))
+    steps = [0, *colon.bundle.arrays("directions")["1"]]
+    pictures = [editor.draw(replace(own, w=own.w + step))[::8, ::8] for step in steps]
+
+    def rule(image):
+        distances = [distance(image[::8, ::8], picture) for picture in [*pictures, tile[::8, ::8]]]
+        return 5 if np.argmin(distances) == 3 else -5
+
+    result = search(tile, rule, strategy=pb.STRATEGY_EIGENFIND, samples=8)
+    assert (result.found, result.cause) == (True, "structure")
+    assert rule(result.image) == 5
 
 
 @pytest.mark.parametrize("strategy", [pb.STRATEGY_MINIMAL, pb.STRATEGY_SAMPLE, pb.STRATEGY_EIGENFIND])

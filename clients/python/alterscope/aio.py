@@ -45,6 +45,7 @@ class Client:
     classify_tiles = _mirror(client.Client.classify_tiles)
     counterfactual = _mirror(client.Client.counterfactual)
     explain = _mirror(client.Client.explain)
+    audit = _mirror(client.Client.audit)
     reconstruct = _mirror(client.Client.reconstruct)
     generate = _mirror(client.Client.generate)
     mix_styles = _mirror(client.Client.mix_styles)

@@ -3,17 +3,19 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
+from alterscope.cohorts import Cohort, list_cohort
 from alterscope.connection import Connection, Credentials
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.images import Source, read_image
 from alterscope.results import (
     Atlas,
+    Audit,
     Classification,
     Counterfactual,
     Explanation,
@@ -52,7 +54,8 @@ def connect(address: str, timeout: float | None = None, credentials: Credentials
 class Client:
     """Threads may share one client. Every failure is an `AlterscopeError`.
 
-    An `image` is a path, a file's bytes, a PIL image or a uint8 RGB array. A `region` is (x, y, width,
+    An `image` is a path, a file's bytes, a PIL image, or an array or tensor: grey or RGB, and uint8 or floats
+    in 0..1. A `region` is (x, y, width,
     height) in the upright image, and `frame` counts from 0 in a file that has several. In a slide, the
     region is in level-0 pixels. `dicom` asks for DICOM objects for a DICOM image's study. `name` is
     what the report calls the image; by default, its file's name. `progress` is
@@ -170,6 +173,31 @@ class Client:
             parameters=parameters,
         )
         return Explanation(self._stream("Explain", request, progress))
+
+    def audit(
+        self,
+        data: Cohort,
+        model: str,
+        *,
+        by: str | None = None,
+        quick: bool = False,
+        seed: int | None = None,
+        progress: OnProgress | None = None,
+    ) -> Audit:
+        """What the model relies on in a cohort: a folder, a CSV with a column `file`, or a list of images.
+
+        Labels are optional: class folders, or a column `label`. `by` names a column to group the figures by.
+        """
+        parameters = _message(pb.AuditParameters, by=by, quick=quick, seed=seed)
+        classes = [name for served in self.models() if served.name == model for name in served.classes]
+        members = list_cohort(data, by, classes)
+        start = _message(pb.AuditStart, model=model, parameters=parameters, count=len(members))
+
+        def requests() -> Iterator[pb.AuditCohortRequest]:
+            yield pb.AuditCohortRequest(start=start)
+            yield from (pb.AuditCohortRequest(image=member.message()) for member in members)
+
+        return Audit(self._stream("AuditCohort", requests, progress))
 
     def reconstruct(
         self,

@@ -15,6 +15,7 @@ from alterscope.v1 import common_pb2 as pb
 ERROR_DOMAIN = "alterscope"
 REQUEST_ID = "x-request-id"
 MAX_PIXELS = 80_000_000
+MAX_COHORT = 100_000  # images in one audit, whose table travels in one message
 MAX_IMAGE_BYTES = 256 * 2**20
 MAX_MESSAGE_BYTES = MAX_IMAGE_BYTES + 2**20
 

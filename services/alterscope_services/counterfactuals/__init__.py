@@ -1,1 +1,1 @@
-"""Counterfactual searches. They use forward passes only, so they work with any engine."""
+"""Counterfactual searches. They use forward passes only, so they work on a black box."""

@@ -6,61 +6,61 @@ import numpy as np
 
 from alterscope.v1.common_pb2 import Layout
 from alterscope.wire import pack, unpack
+from alterscope_services.core.imaging.detail import Degradation
 from alterscope_services.counterfactuals.compositor import Compositor, as_drawing
 from alterscope_services.counterfactuals.model import Model
 
 
 @dataclass(frozen=True)
 class Edit:
-    """A way to redraw the image: a style in W, a layout, and where it applies."""
+    """A way to redraw the image: a label, a style, a layout, and what is kept of the original."""
 
     w: np.ndarray
     layout: Layout
+    z: np.ndarray  # of which `w` is the style under some label
+    layout_seed: int
+    noise_level: float = 0  # how far the layout may have moved from the image's own, 0..1
+    degradation: Degradation | None = None  # which gives a drawing the original's sharpness
     grain: float = 0  # how much of the original's finest texture stays in the redrawn part, 0..1
     mask: np.ndarray | None = None  # float [H, W] in 0..1; None is everywhere
 
 
-@dataclass(frozen=True)
-class Attempt:
-    edit: Edit
-    image: np.ndarray
-    logits: np.ndarray
-    margin: float  # the target's log-odds; above 0 the decision has turned
-
-
 class Editor:
-    """An image that the classifier calls `source`, encoded and ready to be redrawn towards `target`."""
+    """An image of the generator's label `source`, encoded and ready to be redrawn with the label `target`."""
 
     def __init__(self, model: Model, original: np.ndarray, source: int, target: int) -> None:
-        self.model, self.original, self.source, self.target = model, original, source, target
+        self.model = model
+        self.original = original
+        self.source = source
+        self.target = target
         self.compositor = Compositor(original)
         self.z, self.layout = model.encode(original)
         (self.w,) = model.map_latents(self.z[None], source)
         (self.reconstruction,) = model.render(self.layout, self.w[None])
         self._missed = self.compositor.original - as_drawing(self.reconstruction)
 
-    def loosen(self, noise_level: float, rng: np.random.Generator) -> Layout:
-        """The image's layout without its fine detail, moved this freely towards the target's layouts."""
-        return self.model.sample_layout(self.target, int(rng.integers(2**62)), self.layout, noise_level)
+    def edit(self, label: int, z: np.ndarray, layout_seed: int, noise_level: float = 0) -> Edit:
+        """The image's layout without its fine detail, moved this freely towards the label's layouts."""
+        layout = self.model.sample_layout(label, layout_seed, self.layout, noise_level)
+        return Edit(self.model.map_latents(z[None], label)[0], layout, z, layout_seed, noise_level)
 
-    def random_styles(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.model.map_latents(rng.standard_normal((count, len(self.z))), self.target)
+    def random_edit(self, noise_level: float, rng: np.random.Generator) -> Edit:
+        return self.edit(self.target, rng.standard_normal(len(self.z)), random_seed(rng), noise_level)
 
     def random_edits(self, count: int, rng: np.random.Generator) -> list[Edit]:
         """Random styles with the target's label, all on the image's own coarse layout and the same noise."""
-        layout = self.loosen(0, rng)
-        return [Edit(w, layout) for w in self.random_styles(count, rng)]
+        seed = random_seed(rng)
+        layout = self.model.sample_layout(self.target, seed, self.layout)
+        latents = rng.standard_normal((count, len(self.z)))
+        styles = self.model.map_latents(latents, self.target)
+        return [Edit(w, layout, z, seed) for w, z in zip(styles, latents, strict=True)]
 
     def render(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The generator's picture at a position on the line from the original (0) to the edit (1)."""
-        if position == 1:
-            return self.compositor.restain(as_drawing(self.model.render(edit.layout, edit.w[None])[0]))
-        pairs = zip(map(unpack, self.layout.maps), map(unpack, edit.layout.maps), strict=True)
-        maps = [pack((1 - position) * own + position * new) for own, new in pairs]
-        w = (1 - position) * self.w + position * edit.w
-        (drawn,) = self.model.render(Layout(palette=self.layout.palette, maps=maps), w[None])
-        # What the reconstruction misses is added back and fades out, so the path starts at the original.
-        return self.compositor.restain(as_drawing(drawn) + (1 - position) * self._missed)
+        drawn = self.compositor.restain(self._synthesise(edit, position))
+        if edit.degradation:
+            drawn += position * (as_drawing(edit.degradation(self.compositor.paste(drawn, None))) - drawn)
+        return drawn
 
     def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The finished picture at that position, with what the edit keeps of the original."""
@@ -69,9 +69,16 @@ class Editor:
             drawn = drawn + position * edit.grain * self.compositor.grain(drawn)
         return self.compositor.paste(drawn, edit.mask)
 
-    def judge(self, edit: Edit, image: np.ndarray) -> Attempt:
-        (logits,) = self.model.logits(image[None])
-        return Attempt(edit, image, logits, float(self.model.bundle.head.margin(logits, self.target)))
+    def _synthesise(self, edit: Edit, position: float) -> np.ndarray:
+        if position == 1:
+            return as_drawing(self.model.render(edit.layout, edit.w[None])[0])
+        pairs = zip(map(unpack, self.layout.maps), map(unpack, edit.layout.maps), strict=True)
+        maps = [pack((1 - position) * own + position * new) for own, new in pairs]
+        w = (1 - position) * self.w + position * edit.w
+        (drawn,) = self.model.render(Layout(palette=self.layout.palette, maps=maps), w[None])
+        # What the reconstruction misses is added back and fades out, so the path starts at the original.
+        return as_drawing(drawn) + (1 - position) * self._missed
 
-    def attempt(self, edit: Edit) -> Attempt:
-        return self.judge(edit, self.draw(edit))
+
+def random_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))

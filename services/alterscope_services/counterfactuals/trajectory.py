@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.core.steps import Steps
-from alterscope_services.counterfactuals.editor import Attempt, Editor
+from alterscope_services.counterfactuals.case import Attempt, Case
 
 PRECISION = 0.01
 
@@ -16,11 +16,11 @@ class Trajectory:
     turning_point: float | None
 
 
-def trace(editor: Editor, end: Attempt, count: int) -> Steps[Trajectory]:
+def trace(case: Case, end: Attempt, count: int) -> Steps[Trajectory]:
     def at(position: float) -> Attempt:
-        return editor.judge(end.edit, editor.draw(end.edit, position))
+        return case.judge(end.cause, end.path(position))
 
-    frames = {0.0: editor.judge(end.edit, editor.original)}
+    frames = {0.0: Attempt(end.cause, case.original, case.logits, case.goal.start, end.path)}
     for index in range(1, count - 1):
         yield Progress(stage="Drawing the trajectory", fraction=index / count)
         frames[index / (count - 1)] = at(index / (count - 1))
@@ -29,7 +29,8 @@ def trace(editor: Editor, end: Attempt, count: int) -> Steps[Trajectory]:
         return Trajectory(frames, {}, None)
 
     high = min(position for position, frame in frames.items() if frame.margin > 0)
-    low, probes = high - 1 / (count - 1), {}
+    low = high - 1 / (count - 1)
+    probes = {}
     while high - low > PRECISION:
         middle = (low + high) / 2
         probes[middle] = at(middle)

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 
+from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
@@ -25,6 +26,11 @@ _UMAP_LOCK = threading.Lock()  # Numba's default thread pool aborts the process 
 
 def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
     bundle, parameters = model.bundle, with_defaults(given, samples=300, fixed_noise=False, seed=0)
+    if bundle.generator.classes:
+        raise AlterscopeError(
+            Reason.UNSUPPORTED_BY_MODEL,
+            f"an atlas needs a generator that draws the classes of model {bundle.name!r}",
+        )
     within("samples", parameters.samples, 20, 3000)
     within("seed", parameters.seed, 0)
     rng = np.random.default_rng(parameters.seed)

@@ -7,80 +7,83 @@ from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
+from alterscope.results.parts import percent
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope.v1.common_pb2 import Progress
-from alterscope.wire import pack
-from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.imaging.pictures import colourise
-from alterscope_services.core.imaging.png import is_synthetic, png
+from alterscope.wire import pack, spell
+from alterscope_services.core.imaging.change import change, difference, ssim
+from alterscope_services.core.imaging.png import png
 from alterscope_services.core.reports.pages import report, verdict
 from alterscope_services.core.serving.metrics import COUNTERFACTUALS
 from alterscope_services.core.serving.rpc import within
 from alterscope_services.core.steps import Steps
-from alterscope_services.counterfactuals.compositor import as_drawing, distance
-from alterscope_services.counterfactuals.editor import Attempt, Edit, Editor
-from alterscope_services.counterfactuals.minimal import minimal
-from alterscope_services.counterfactuals.strategies import eigenfind, sample
+from alterscope_services.counterfactuals.case import Attempt, Case
+from alterscope_services.counterfactuals.causes import STRATEGIES, Finding, find_cause
+from alterscope_services.counterfactuals.goal import Goal, choose_goal
 from alterscope_services.counterfactuals.trajectory import Trajectory, trace
+from alterscope_services.counterfactuals.wording import summarise
+from alterscope_services.orchestrator.classification import done_without
 from alterscope_services.orchestrator.dicom_output import Findings, add_dicom
 from alterscope_services.orchestrator.messages import with_defaults
 from alterscope_services.orchestrator.subject import Subject
 
-# Each strategy's search, and its default number of samples.
-STRATEGIES = {
-    pb.STRATEGY_MINIMAL: (minimal, 16),
-    pb.STRATEGY_SAMPLE: (sample, 50),
-    pb.STRATEGY_EIGENFIND: (eigenfind, 8),
+CAPTIONS = {
+    pb.OUTCOME_FOUND: "counterfactual",
+    pb.OUTCOME_NOT_FOUND: "closest try",
+    pb.OUTCOME_RECONSTRUCTION_TURNS: "unedited redrawing",
+    pb.OUTCOME_PLACEBO_TURNS: "placebo",
 }
-NEAR_COPY = 0.3  # two edits that differ by less than this share of the edit itself
-FULL_CHANGE = 0.5  # is the brightest colour of the difference picture
 
 
 def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) -> Steps[pb.Counterfactual]:
-    bundle, parameters = subject.model.bundle, _checked(given)
-    yield Progress(stage="Encoding")
+    bundle = subject.model.bundle
+    parameters = _checked(given)
+    if parameters.strategy != pb.STRATEGY_MINIMAL:
+        _ = bundle.generator, bundle.encoder  # each fails if the bundle lacks it
     logits, provenance = subject.classify()
-    source, target = int(logits.argmax()), _choose_target(bundle, logits, parameters.target)
-    parameters.target = bundle.classes[target]
-    editor = Editor(subject.model, subject.view.pixels, source, target)
-
-    unedited = editor.judge(Edit(editor.w, editor.layout), editor.reconstruction)
-    if unedited.logits.argmax() != source:
-        outcome, best, others = pb.OUTCOME_RECONSTRUCTION_TURNS, unedited, []
-        trajectory = Trajectory({0.0: editor.judge(unedited.edit, editor.original), 1.0: unedited}, {}, None)
-    else:
-        # The image joins the seed, or every patient would get the same new tissue.
-        rng = np.random.default_rng([parameters.seed, zlib.crc32(editor.original.tobytes())])
-        search = STRATEGIES[parameters.strategy][0]
-        best, *others = yield from search(editor, parameters.samples, 1 + parameters.alternatives, rng)
-        outcome = pb.OUTCOME_FOUND if best.logits.argmax() == target else pb.OUTCOME_NOT_FOUND
-        trajectory = yield from trace(editor, best, parameters.frames)
+    goal = choose_goal(
+        bundle, logits, parameters.target, parameters.value if parameters.HasField("value") else None
+    )
+    parameters.target = bundle.classes[goal.target]
+    case = Case(subject.model, subject.view.pixels, logits, goal)
+    # The image joins the seed, or every patient would get the same new tissue.
+    rng = np.random.default_rng([parameters.seed, zlib.crc32(case.original.tobytes())])
+    finding = yield from find_cause(case, parameters, rng)
+    trajectory = yield from trace(case, finding.shown, parameters.frames)
 
     def frame(attempt: Attempt, position: float | None = None) -> pb.Frame:
-        image = png(attempt.image, synthetic=position != 0)
-        return pb.Frame(image=image, prediction=bundle.head.predict(attempt.logits), position=position)
+        is_original = position == 0
+        return pb.Frame(
+            image=png(attempt.image, synthetic=not is_original),
+            prediction=bundle.head.predict(attempt.logits),
+            position=position,
+            cause=pb.CAUSE_UNSPECIFIED if is_original else attempt.cause,
+        )
 
     frames = [frame(attempt, position) for position, attempt in trajectory.frames.items()]
-    change = np.abs(as_drawing(best.image) - editor.compositor.original).mean(0) / 255
     result = pb.Counterfactual(
-        outcome=outcome,
+        outcome=finding.outcome,
+        cause=finding.cause,
+        factors=[
+            pb.Factor(cause=f.cause, share=f.share, note=f.note, frame=frame(f.best) if f.best else None)
+            for f in finding.factors
+        ],
         original=frames[0].image,
         original_prediction=frames[0].prediction,
         trajectory=frames,
         turning_point=trajectory.turning_point,
-        alternatives=map(frame, _distinct(editor.original, best, others, parameters.alternatives)),
-        change=pack(change),
+        alternatives=map(frame, finding.alternatives),
+        change=pack(change(case.original, finding.shown.image)),
+        ssim=ssim(case.original, finding.shown.image),
         parameters=parameters,
         provenance=provenance,
     )
-    result.report.CopyFrom(_report(bundle, result, change, trajectory, target, is_synthetic(subject.file)))
-    COUNTERFACTUALS.labels(bundle.name, pb.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()).inc()
+    result.report.CopyFrom(_report(result, case, finding, trajectory))
+    COUNTERFACTUALS.labels(bundle.name, spell(pb.Outcome, finding.outcome)).inc()
     if subject.asked.dicom:
-        drawn = "counterfactual" if outcome == pb.OUTCOME_FOUND else "closest try"
         row = {
-            "Original": Image.fromarray(editor.original),
-            f"SYNTHETIC {drawn}": Image.fromarray(best.image),
-            "Difference": colourise(change / FULL_CHANGE),
+            "Original": Image.fromarray(case.original),
+            f"SYNTHETIC {CAPTIONS[finding.outcome]}": Image.fromarray(finding.shown.image),
+            "Difference": difference(case.original, finding.shown.image),
         }
         findings = Findings("Counterfactual", result.original_prediction, [row], spell_parameters(parameters))
         add_dicom(result.report, subject, findings)
@@ -91,7 +94,12 @@ def _checked(given: pb.CounterfactualParameters) -> pb.CounterfactualParameters:
     strategy = given.strategy or pb.STRATEGY_MINIMAL
     if strategy not in STRATEGIES:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"this server doesn't know strategy {strategy}")
-    samples = STRATEGIES[strategy][1]
+    if given.cause and (strategy != pb.STRATEGY_MINIMAL or given.cause > pb.CAUSE_STRUCTURE):
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT,
+            "cause is colour, sharpness or structure, and goes with the strategy minimal",
+        )
+    _, samples = STRATEGIES[strategy]
     parameters = with_defaults(given, strategy=strategy, samples=samples, frames=10, alternatives=3, seed=0)
     within("samples", parameters.samples, 1, 500)
     within("frames", parameters.frames, 2, 101)
@@ -100,55 +108,35 @@ def _checked(given: pb.CounterfactualParameters) -> pb.CounterfactualParameters:
     return parameters
 
 
-def _choose_target(bundle: Bundle, logits: np.ndarray, name: str) -> int:
-    first, second = np.argsort(-logits, kind="stable")[:2]
-    target = bundle.class_index(name) if name else int(second)
-    if target == first:
-        raise AlterscopeError(
-            Reason.INVALID_ARGUMENT, f"the model already calls this image {name}; choose another target"
-        )
-    return target
-
-
-def _distinct(original: np.ndarray, best: Attempt, others: list[Attempt], count: int) -> list[Attempt]:
-    """The first few other attempts that turn the decision, and are no near-copy of one already chosen."""
-    chosen, least = [best], NEAR_COPY * distance(best.image, original)
-    for other in others:
-        if (
-            len(chosen) <= count
-            and other.margin > 0
-            and all(distance(other.image, c.image) > least for c in chosen)
-        ):
-            chosen.append(other)
-    return chosen[1:]
-
-
-def _report(
-    bundle: Bundle,
-    result: pb.Counterfactual,
-    change: np.ndarray,
-    trajectory: Trajectory,
-    target: int,
-    drawn: bool,
-) -> pb.Report:
-    before, after = verdict(result.original_prediction), verdict(result.trajectory[-1].prediction)
-    summaries = {
-        pb.OUTCOME_FOUND: f"With {(change > 0).mean():.0%} of the pixels redrawn it says {after}.",
-        pb.OUTCOME_NOT_FOUND: f"No edit turned it to {result.parameters.target}; the closest try is {after}.",
-        pb.OUTCOME_RECONSTRUCTION_TURNS: f"Redrawing it unedited gives {after}, so no edit would count.",
-    }
+def _report(result: pb.Counterfactual, case: Case, finding: Finding, trajectory: Trajectory) -> pb.Report:
+    goal = case.goal
     tried = trajectory.frames | trajectory.probes
+    values = {position: _reading(goal, tried[position]) for position in sorted(tried)}
+    is_published = result.parameters.strategy != pb.STRATEGY_MINIMAL
+    said = f"The model says {verdict(result.original_prediction)}."
+    if goal.head.gives_probabilities:
+        axis, words = [0, 0.5, 1], percent
+    else:
+        axis, words = sorted([min(values.values()), goal.level, max(values.values())]), "{:.4g}".format
     return report(
         "counterfactual",
-        f"The model says {before}. {summaries[result.outcome]}",
+        " ".join([said, summarise(case, finding, is_published), *done_without(case.model.bundle)]),
         result.provenance,
-        {"difference.png": png(colourise(change / FULL_CHANGE))},
+        {"difference.png": png(difference(case.original, finding.shown.image))},
         result=result,
-        drawn=drawn,
-        found=result.outcome == pb.OUTCOME_FOUND,
-        curve=[
-            (position, bundle.head.probabilities(tried[position].logits)[target])
-            for position in sorted(tried)
-        ],
+        caption=CAPTIONS[finding.outcome],
+        causes={value: spell(pb.Cause, value) for value in pb.Cause.values()},
+        measure="probability" if goal.head.gives_probabilities else "value",
+        readings=[words(values[position]) for position in trajectory.frames],
+        curve=values,
+        axis={level: f"{level:.0%}" if goal.head.gives_probabilities else words(level) for level in axis},
         parameters=spell_parameters(result.parameters),
+    )
+
+
+def _reading(goal: Goal, attempt: Attempt) -> float:
+    """The target's probability, or its value."""
+    head = goal.head
+    return float(
+        (head.probabilities(attempt.logits) if head.gives_probabilities else attempt.logits)[goal.target]
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
@@ -23,7 +24,8 @@ GRID = 4  # rows and columns of mixed images
 
 def reconstruct(subject: Subject) -> pb.ReconstructResponse:
     logits, provenance = subject.classify()
-    label = int(subject.model.bundle.head.decide(logits))
+    bundle = subject.model.bundle
+    label = 0 if bundle.generator.classes else int(bundle.head.decide(logits))
     result = pb.ReconstructResponse(
         original=png(subject.view.pixels),
         original_prediction=subject.model.bundle.head.predict(logits),
@@ -54,7 +56,7 @@ def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMi
     """Each row keeps its layout and two thirds of its styles; the last third comes from the column."""
     bundle, (parameters, label) = model.bundle, _checked(model, given)
     seeds = np.random.default_rng(parameters.seed).integers(2**62, size=2 * GRID).tolist()
-    labels = [label] * GRID + [column % max(1, len(bundle.classes)) for column in range(GRID)]
+    labels = [label] * GRID + [column % max(1, len(bundle.drawn_classes)) for column in range(GRID)]
     styles = [
         fresh_style(model, k, seed, parameters.truncation) for k, seed in zip(labels, seeds, strict=True)
     ]
@@ -80,10 +82,16 @@ def mix_styles(model: Model, given: pb.GenerationParameters) -> Steps[pb.StyleMi
 
 
 def _checked(model: Model, given: pb.GenerationParameters) -> tuple[pb.GenerationParameters, int]:
-    parameters = with_defaults(given, label=next(iter(model.bundle.classes), ""), seed=0, truncation=1)
+    parameters = with_defaults(given, label=next(iter(model.bundle.drawn_classes), ""), seed=0, truncation=1)
     within("seed", parameters.seed, 0)
     within("truncation", parameters.truncation, 0, 2)
-    return parameters, model.bundle.class_index(parameters.label) if parameters.label else 0
+    names = model.bundle.drawn_classes
+    if parameters.label and parameters.label not in names:
+        raise AlterscopeError(
+            Reason.UNKNOWN_CLASS,
+            f"the generator has no class {parameters.label!r}; choose from {', '.join(names)}",
+        )
+    return parameters, names.index(parameters.label) if parameters.label else 0
 
 
 def fresh_style(model: Model, label: int, seed: int, truncation: float = 1) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import ModelVersion
 from alterscope_services.audit.stored import read_caution
@@ -15,7 +16,9 @@ from alterscope_services.core.imaging.pictures import colourise
 from alterscope_services.core.serving.call import current_call
 from alterscope_services.core.serving.memory import MemoryBudget
 from alterscope_services.core.serving.rpc import Context, rpc, stream
+from alterscope_services.counterfactuals.appearance import APPEARANCE
 from alterscope_services.orchestrator.atlas import map_atlas
+from alterscope_services.orchestrator.audit import audit_cohort
 from alterscope_services.orchestrator.backends import Backends, Model
 from alterscope_services.orchestrator.classification import classify, classify_tiles
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
@@ -57,13 +60,24 @@ class OrchestratorService:
     def FindCounterfactual(
         self, request: pb.FindCounterfactualRequest, context: Context = None
     ) -> Iterator[pb.FindCounterfactualResponse]:
-        with self._open(request.subject, redraws=True) as subject:
+        with self._open(request.subject) as subject:
             yield from stream(find_counterfactual(subject, request.parameters), pb.FindCounterfactualResponse)
 
     @rpc
     def Explain(self, request: pb.ExplainRequest, context: Context = None) -> Iterator[pb.ExplainResponse]:
         with self._open(request.subject) as subject:
             yield from stream(explain(subject, request.parameters), pb.ExplainResponse)
+
+    @rpc
+    def AuditCohort(
+        self, requests: Iterator[pb.AuditCohortRequest], context: Context = None
+    ) -> Iterator[pb.AuditCohortResponse]:
+        first = next(requests, pb.AuditCohortRequest())
+        if not first.HasField("start"):
+            raise AlterscopeError(Reason.INVALID_ARGUMENT, "an audit's first message must be its start")
+        images = (request.image for request in requests)
+        steps = audit_cohort(self._model(first.start.model), first.start, images, self._open)
+        yield from stream(steps, pb.AuditCohortResponse)
 
     @rpc
     def Reconstruct(self, request: pb.ReconstructRequest, context: Context = None) -> pb.ReconstructResponse:
@@ -112,7 +126,7 @@ def _describe(bundle: Bundle) -> pb.Model:
         has_gradients=bool(manifest.classifier and manifest.classifier.has_gradients),
         locator=(manifest.classifier and manifest.classifier.locator) or "",
         generates=bool(manifest.generator),
-        counterfactuals=bool(manifest.classifier and manifest.encoder),
+        counterfactuals=bool(manifest.classifier and (manifest.encoder or bundle.has(APPEARANCE))),
         card=bundle.card,
         caution=read_caution(bundle),
         methods=list_methods(bundle),

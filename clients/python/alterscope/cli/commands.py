@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -71,6 +71,11 @@ def counterfactual(
     model: ModelName,
     output: Output = None,
     target: Annotated[str | None, typer.Option(help="The class to turn to. Default: the runner-up.")] = None,
+    value: Annotated[float | None, typer.Option(help="For a regression: where to move the output.")] = None,
+    cause: Annotated[
+        Literal["colour", "sharpness", "structure"] | None,
+        typer.Option(help="Change only this. Default: the plainest that turns it."),
+    ] = None,
     strategy: Annotated[Strategy, typer.Option(help="How to search.")] = "minimal",
     samples: Samples = None,
     frames: Annotated[int | None, typer.Option(help="Frames of the trajectory. Default: 10.")] = None,
@@ -84,11 +89,12 @@ def counterfactual(
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
-    """Redraw each image until the decision turns."""
+    """Change each image, as plainly as possible, until the decision turns."""
     options, inputs = _options(region, frame, allow_out_of_domain, dicom, output), list_inputs(images, output)
     options.update(
         target=target, strategy=strategy, samples=samples, frames=frames, alternatives=alternatives, seed=seed
     )
+    options.update(value=value, cause=cause)
     client, name = open_client(model, server)
     with client, progress_bar() as progress:
         batch = Batch(
@@ -129,6 +135,33 @@ def explain(
     with client, progress_bar() as progress:
         batch = Batch(client.explain, find_model(client, name), options, output, method, as_json, force)
         batch.run(inputs, progress=progress)
+
+
+@app.command()
+def audit(
+    data: Annotated[Path, typer.Argument(help="A folder of images, or a CSV with a column `file`.")],
+    model: ModelName,
+    output: Folder = Path("audit"),
+    by: Annotated[str | None, typer.Option(help="A column to group the figures by, such as site.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Don't look for marks, and try fewer images.")
+    ] = False,
+    seed: Seed = 0,
+    server: Server = None,
+    as_json: AsJson = False,
+    force: Force = False,
+) -> None:
+    """Find what the model relies on in a cohort. Labels are optional."""
+    if (output / "report.html").exists() and not force:
+        raise AlterscopeError(
+            Reason.ALREADY_EXISTS, f"{output} holds a result; choose another -o or pass --force"
+        )
+    client, name = open_client(model, server)
+    with client, progress_bar() as progress:
+        result = client.audit(data, name, by=by, quick=quick, seed=seed, progress=progress)
+    page = result.save(output, {"source": str(data)})
+    for line in [json.dumps(result.record)] if as_json else [*(f.text for f in result.findings), str(page)]:
+        print_line(line)
 
 
 @app.command()
@@ -198,7 +231,8 @@ def models(
                 }
                 uses = ", ".join(use for use, able in abilities.items() if able)
                 classes = " / ".join(found.classes)
-                print_line(f"{found.name}  {found.hash[:12]}  {found.input_size} px  {classes}  ({uses})")
+                size = " x ".join(map(str, dict.fromkeys(found.input_shape[::-1])))
+                print_line(f"{found.name}  {found.hash[:12]}  {size} px  {classes}  ({uses})")
 
 
 def _options(

@@ -566,7 +566,7 @@ class Model(_message.Message):
     generates: _builtins.bool
     """It has a generator, so Generate works."""
     counterfactuals: _builtins.bool
-    """It has a classifier, a generator and an encoder, so FindCounterfactual and Reconstruct work."""
+    """FindCounterfactual works. If it also `generates`, so do edits of structure and Reconstruct."""
     card: _builtins.str
     """Its model card, in Markdown."""
     microns_per_pixel: _builtins.float
@@ -1874,7 +1874,7 @@ class AuditFigure(_message.Message):
     HIGH_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     section: _builtins.str
-    """What kind of figure it is: "reliance", "robustness", "location", "concepts" or "labels"."""
+    """What kind of figure it is: "reliance", "robustness", "location", "concepts", "labels" or "answers"."""
     of: _builtins.str
     """The class, concept or group that it is of; empty for the whole cohort."""
     measure: _builtins.str

@@ -62,6 +62,11 @@ class OrchestratorServiceStub:
                 request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ExplainRequest.SerializeToString,
                 response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ExplainResponse.FromString,
                 _registered_method=True)
+        self.AuditCohort = channel.stream_stream(
+                '/alterscope.v1.OrchestratorService/AuditCohort',
+                request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortRequest.SerializeToString,
+                response_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortResponse.FromString,
+                _registered_method=True)
         self.Reconstruct = channel.unary_unary(
                 '/alterscope.v1.OrchestratorService/Reconstruct',
                 request_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ReconstructRequest.SerializeToString,
@@ -125,6 +130,14 @@ class OrchestratorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AuditCohort(self, request_iterator, context):
+        """Finds what a model relies on in a cohort. Takes the parameters and then one message for each image.
+        Streams progress, and then the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reconstruct(self, request, context):
         """Encodes an image and draws it again, unedited.
         """
@@ -180,6 +193,11 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.Explain,
                     request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.ExplainRequest.FromString,
                     response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.ExplainResponse.SerializeToString,
+            ),
+            'AuditCohort': grpc.stream_stream_rpc_method_handler(
+                    servicer.AuditCohort,
+                    request_deserializer=alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortRequest.FromString,
+                    response_serializer=alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortResponse.SerializeToString,
             ),
             'Reconstruct': grpc.unary_unary_rpc_method_handler(
                     servicer.Reconstruct,
@@ -340,6 +358,33 @@ class OrchestratorService:
             '/alterscope.v1.OrchestratorService/Explain',
             alterscope_dot_v1_dot_orchestrator__pb2.ExplainRequest.SerializeToString,
             alterscope_dot_v1_dot_orchestrator__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AuditCohort(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/alterscope.v1.OrchestratorService/AuditCohort',
+            alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortRequest.SerializeToString,
+            alterscope_dot_v1_dot_orchestrator__pb2.AuditCohortResponse.FromString,
             options,
             channel_credentials,
             insecure,

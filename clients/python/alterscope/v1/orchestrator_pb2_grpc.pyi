@@ -46,6 +46,10 @@ class OrchestratorServiceStub:
     """Redraws an image until the decision turns. Streams progress, and then the result."""
     Explain: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.ExplainRequest, _orchestrator_pb2.ExplainResponse]
     """Shows where the classifier looked. Streams progress, and then the result."""
+    AuditCohort: _grpc.StreamStreamMultiCallable[_orchestrator_pb2.AuditCohortRequest, _orchestrator_pb2.AuditCohortResponse]
+    """Finds what a model relies on in a cohort. Takes the parameters and then one message for each image.
+    Streams progress, and then the result.
+    """
     Reconstruct: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ReconstructRequest, _orchestrator_pb2.ReconstructResponse]
     """Encodes an image and draws it again, unedited."""
     Generate: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GenerateRequest, _orchestrator_pb2.GenerateResponse]
@@ -73,6 +77,10 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Redraws an image until the decision turns. Streams progress, and then the result."""
     Explain: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.ExplainRequest, _orchestrator_pb2.ExplainResponse]  # type: ignore[assignment]
     """Shows where the classifier looked. Streams progress, and then the result."""
+    AuditCohort: _aio.StreamStreamMultiCallable[_orchestrator_pb2.AuditCohortRequest, _orchestrator_pb2.AuditCohortResponse]  # type: ignore[assignment]
+    """Finds what a model relies on in a cohort. Takes the parameters and then one message for each image.
+    Streams progress, and then the result.
+    """
     Reconstruct: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ReconstructRequest, _orchestrator_pb2.ReconstructResponse]  # type: ignore[assignment]
     """Encodes an image and draws it again, unedited."""
     Generate: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GenerateRequest, _orchestrator_pb2.GenerateResponse]  # type: ignore[assignment]
@@ -127,6 +135,16 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.ExplainResponse], _abc.AsyncIterator[_orchestrator_pb2.ExplainResponse]]:
         """Shows where the classifier looked. Streams progress, and then the result."""
+
+    @_abc_1.abstractmethod
+    def AuditCohort(
+        self,
+        request_iterator: _MaybeAsyncIterator[_orchestrator_pb2.AuditCohortRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.AuditCohortResponse], _abc.AsyncIterator[_orchestrator_pb2.AuditCohortResponse]]:
+        """Finds what a model relies on in a cohort. Takes the parameters and then one message for each image.
+        Streams progress, and then the result.
+        """
 
     @_abc_1.abstractmethod
     def Reconstruct(

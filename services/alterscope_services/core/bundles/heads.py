@@ -4,6 +4,7 @@ The network gives *outputs*. A head turns them into *logits*, one for each of th
 regression's logits are its values. Every function takes any leading axes.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -22,7 +23,7 @@ class Head:
     exclusive: ClassVar[bool] = False  # an image has exactly one of the classes
     gives_probabilities: ClassVar[bool] = True
 
-    @property
+    @functools.cached_property
     def gradient_weights(self) -> np.ndarray:
         """[classes, outputs]: a row weighs the outputs into the number that its class's map explains."""
         return np.eye(len(self.classes), dtype=np.float32)
@@ -31,7 +32,7 @@ class Head:
     def outputs(self) -> int:
         return self.gradient_weights.shape[1]
 
-    @property
+    @functools.cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """The matrix [outputs, classes] and the offsets [classes] that `logits` applies."""
         matrix = np.linalg.pinv(self.gradient_weights).round(6)
@@ -87,7 +88,7 @@ class Softmax(Head):
 class OneLogit(Softmax):
     """Two classes and one output z. Its logits are (-z/2, z/2), whose softmax is the sigmoid of z."""
 
-    @property
+    @functools.cached_property
     def gradient_weights(self) -> np.ndarray:
         return np.array([[-1], [1]], np.float32)
 

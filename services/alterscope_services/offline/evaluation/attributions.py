@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy import ndimage, stats
 
 import alterscope
 from alterscope.client import METHODS, OnProgress
-from alterscope_services.classifier.network import create_model
+from alterscope_services.classifier.network import randomised_weights
 from alterscope_services.classifier.scoring import require_gradients
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.weights import dump_weights
 from alterscope_services.core.bundles.writer import write_bundle
 from alterscope_services.core.imaging.arrays import resize_map
 from alterscope_services.offline.datasets.dataset import Example
@@ -50,7 +48,7 @@ def evaluate_attributions(bundle: Bundle, examples: Sequence[Example], progress:
                     section.columns["random map"],
                     model,
                     image,
-                    resize_map(rng.random((7, 7)), *image.shape[:2]),
+                    resize_map(rng.random((7, 7)), *image.shape[1::-1]),
                 )
     return section
 
@@ -95,11 +93,6 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 def _randomised(bundle: Bundle, folder: Path) -> Bundle:
     """The same architecture with fresh weights, for the sanity check of Adebayo et al. (2018)."""
-    torch.manual_seed(0)
-    network = create_model(bundle.classifier, len(bundle.classes))
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.reset_parameters()  # timm starts residual branches at zero, which would hide them
     files = {name: bundle.read(name) for name in bundle.manifest.files}
-    files["classifier.safetensors"] = dump_weights(network)
+    files["classifier.safetensors"] = randomised_weights(bundle)
     return write_bundle(folder, bundle.manifest, files, lambda _: "", force=False)

@@ -5,6 +5,7 @@ import io
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from alterscope_services.core import estimates
 from alterscope_services.core.estimates import Estimate, proportion, wilson
 
 
@@ -28,11 +29,7 @@ def mean_auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The gap between confidence and accuracy, averaged over ten bins of confidence."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
-    return float(
-        np.abs(np.bincount((confidence * 9.999).astype(int), confidence - right)).sum() / len(labels)
-    )
+    return estimates.calibration_error(probabilities.max(1), probabilities.argmax(1) == labels)
 
 
 def plot_roc(labels: np.ndarray, probabilities: np.ndarray, classes: list[str]) -> bytes:

@@ -1,12 +1,34 @@
-"""Two ways to change an image that show no other diagnosis. A sound judge must reject both."""
+"""Changes that show no other diagnosis: a sound judge rejects them, and a sound edit survives them."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 from alterscope_services.core.imaging.arrays import from_planes, to_planes
+from alterscope_services.core.imaging.jpeg import compress
 
 ATTACK_STEPS = 8  # of one grey level each
+RESIZING = 0.85
+
+
+def _resized(image: np.ndarray) -> np.ndarray:
+    picture = Image.fromarray(image)
+    return np.asarray(
+        picture.resize((round(RESIZING * picture.width), round(RESIZING * picture.height))).resize(
+            picture.size
+        )
+    )
+
+
+# The search selects on none of these.
+DISTURBANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "JPEG 50": lambda image: np.asarray(compress(image, 50)),
+    "a mirror": lambda image: image[:, ::-1].copy(),
+    "a resize to 85% and back": _resized,
+}
 
 
 def attack(classifier: nn.Module, image: np.ndarray, target: int) -> np.ndarray:

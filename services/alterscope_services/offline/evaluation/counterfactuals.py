@@ -11,10 +11,11 @@ from alterscope import Client, Counterfactual
 from alterscope.client import OnProgress
 from alterscope_services.classifier.network import Plain
 from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.jpeg import disturb
 from alterscope_services.offline.datasets.dataset import Example, at_most
 from alterscope_services.offline.evaluation import controls
-from alterscope_services.offline.evaluation.measures import fid, kid, ssim
+from alterscope_services.offline.evaluation.measures import fid, kid, realism_gap
 from alterscope_services.offline.evaluation.observers import Inception, Judge, Lpips
 from alterscope_services.offline.evaluation.sections import Column, Section
 from alterscope_services.orchestrator.backends import Model
@@ -54,13 +55,15 @@ class CounterfactualEvaluation:
             self._real.append(np.array([self._inception(image) for image in images]))
             self._colours.append(np.mean([controls.colours(image) for image in images], 0))
         self._drawn: dict[tuple[str, int], list[np.ndarray]] = defaultdict(list)
+        self._seen_by_judge: dict[tuple[str, int, int], list[np.ndarray]] = defaultdict(list)
+        self._real_labels = np.array([e.label for e in fitting])
 
         self._edits = Section(
             "Counterfactuals",
             "A direction starts from the classifier's own decision. The judge is scored on originals that "
             "both it and the classifier get right. Diversity is the LPIPS from a counterfactual to its "
             "first alternative. FID and KID use torchvision's Inception, so they don't compare with "
-            "published ones.",
+            "published ones. The realism gap is 0 for real images of the target, and 1 for the originals.",
             "Rows: original, counterfactual, first alternative (blank if none).",
         )
         self._controls = Section(
@@ -86,6 +89,9 @@ class CounterfactualEvaluation:
                 self._edit(image, source, target, judged, warm=index > 0)
         for (direction, target), features in self._drawn.items():
             self._compare(self._edits.columns[direction], features, target)
+        for (direction, source, target), features in self._seen_by_judge.items():
+            real = (self._judge.features[self._real_labels == label] for label in (target, source))
+            self._edits.columns[direction].computed["realism gap"] = realism_gap(np.array(features), *real)
         for label, name in enumerate(self._bundle.classes):
             progress("Fresh samples", label / len(self._bundle.classes))
             self._sample(label, name, min(REFERENCE_IMAGES // 2, len(examples)))
@@ -102,9 +108,14 @@ class CounterfactualEvaluation:
         column.add(
             "after JPEG 75 and a quarter turn", result.found and self._label(disturb(result.image)) == target
         )
+        for name, disturbance in controls.DISTURBANCES.items():
+            column.add(f"after {name}", result.found and self._label(disturbance(result.image)) == target)
+        column.add("the cause is structure", result.cause == "structure")
+        features = self._judge.describe(result.image)
+        self._seen_by_judge[direction, source, target].append(features)
         if judged:
-            column.add("judge agrees", self._judge(result.image) == target)
-        column.add("SSIM", ssim(image, result.image))
+            column.add("judge agrees", self._judge.decide(features) == target)
+        column.add("SSIM", result.ssim)
         column.add("L1", result.change.mean())
         column.add("share of pixels changed", (result.change > 0).mean())
         column.add("stain shift, grey levels", np.abs(result.image.mean((0, 1)) - image.mean((0, 1))).max())

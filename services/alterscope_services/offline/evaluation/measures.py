@@ -1,16 +1,11 @@
-"""How alike two images are, or two sets of them."""
+"""How alike two sets of images are."""
 
 import math
 
 import numpy as np
-from skimage.metrics import structural_similarity
 
 from alterscope_services.core.estimates import Estimate, mean
-
-
-def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    """SSIM of two uint8 RGB images: scikit-image's defaults, a 7 x 7 window on each colour."""
-    return float(structural_similarity(a, b, channel_axis=2))
+from alterscope_services.core.imaging.change import ssim as ssim
 
 
 def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
@@ -49,3 +44,18 @@ def kid(a: np.ndarray, b: np.ndarray) -> Estimate:
     of_a, of_b = to_others(a) - across.mean(1), to_others(b) - across.mean(0)
     value, half = of_a.mean() + of_b.mean(), 1.96 * 2 * math.sqrt(of_a.var() / len(a) + of_b.var() / len(b))
     return Estimate(float(value), float(value - half), float(value + half), len(a))
+
+
+def realism_gap(drawn: np.ndarray, target: np.ndarray, source: np.ndarray) -> Estimate:
+    """How far drawn images' mean features lie from real ones of their target, over how far their source's do.
+
+    0 is real, and 1 is no nearer than the originals were. Each squared distance is less its sampling noise.
+    """
+
+    def squared(a: np.ndarray, b: np.ndarray) -> float:
+        noise = a.var(0, ddof=1).sum() / len(a) + b.var(0, ddof=1).sum() / len(b)
+        return max(0.0, float(np.square(a.mean(0) - b.mean(0)).sum() - noise))
+
+    if min(map(len, (drawn, target, source))) < 3 or not (apart := squared(source, target)):
+        return mean([])
+    return Estimate(math.sqrt(squared(drawn, target) / apart), math.nan, math.nan, len(drawn), ".2f")

@@ -38,7 +38,8 @@ class Judge:
         self._head = make_pipeline(
             StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=2000)
         )
-        self._head.fit([self.describe(image) for image in images], labels)
+        self.features = np.array([self.describe(image) for image in images])  # of the images it learnt from
+        self._head.fit(self.features, labels)
 
     @torch.no_grad()
     def describe(self, image: np.ndarray) -> np.ndarray:
@@ -46,7 +47,10 @@ class Judge:
         return torch.cat([tokens[0], tokens[1:].mean(0)]).numpy()
 
     def __call__(self, image: np.ndarray) -> int:
-        return int(self._head.predict([self.describe(image)])[0])
+        return self.decide(self.describe(image))
+
+    def decide(self, features: np.ndarray) -> int:
+        return int(self._head.predict([features])[0])
 
 
 class Inception:

@@ -1,0 +1,100 @@
+"""Whether structure turns a decision: a search for an edit, checked against its placebo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.core.steps import Steps
+from alterscope_services.counterfactuals.case import Attempt, Case, Factor
+from alterscope_services.counterfactuals.compositor import distance
+from alterscope_services.counterfactuals.plain import DECISIVE, answer
+from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
+
+NEAR_COPY = 0.3  # two edits that differ by less than this share of the edit itself
+
+Strategy = Callable[[Redrawing, int, int, np.random.Generator], Steps[list[EditAttempt]]]
+
+
+@dataclass(frozen=True)
+class Structure:
+    factor: Factor
+    outcome: pb.Outcome.ValueType = pb.OUTCOME_NOT_FOUND
+    edit: Attempt | None = None  # the search's own best, whatever the controls say of it
+    others: list[Attempt] = field(default_factory=list)
+    sharper: Factor | None = None  # the same tissue with the generator's sharpness, if the image is degraded
+
+
+def try_structure(
+    case: Case, strategy: Strategy, samples: int, alternatives: int, rng: np.random.Generator
+) -> Steps[Structure]:
+    redrawing = Redrawing(case)
+    sharper = _try_sharper(redrawing)
+    rebuilt = case.judge(pb.CAUSE_REDRAWING, redrawing.editor.reconstruction)
+    if rebuilt.margin > 0:
+        note = f"Redrawing it unedited gives {answer(case, rebuilt)}, so no edit would count."
+        return Structure(
+            Factor(pb.CAUSE_STRUCTURE, note, rebuilt),
+            pb.OUTCOME_RECONSTRUCTION_TURNS,
+            rebuilt,
+            sharper=sharper,
+        )
+
+    best, *others = yield from strategy(redrawing, samples, 1 + alternatives, rng)
+    matched = best  # the published strategies draw with the generator's own sharpness
+    if best.edit.degradation != redrawing.degradation:
+        matched = redrawing.judge(replace(best.edit, degradation=redrawing.degradation))
+    placebo = redrawing.placebo(matched.edit)
+    if placebo.margin <= 0 < matched.margin and matched.edit.mask is not None:
+        # An edit is shrunk until it only just convinces, so its placebo could fall short by a hair.
+        whole = redrawing.placebo(replace(matched.edit, mask=None, grain=0))
+        placebo = whole if whole.margin > case.goal.typical * DECISIVE else placebo
+    if placebo.margin > 0:
+        note = f"Redrawn with its own label it says {answer(case, placebo)}, so no drawn shape is the reason."
+        return Structure(
+            Factor(pb.CAUSE_STRUCTURE, note, placebo), pb.OUTCOME_PLACEBO_TURNS, best, sharper=sharper
+        )
+
+    note = (
+        f"Redrawn in its own colours and sharpness, it says {answer(case, matched)}. "
+        f"The same region redrawn with its own label gives {answer(case, placebo)}."
+    )
+    share = case.share(matched.margin - case.goal.start)
+    factor = Factor(pb.CAUSE_STRUCTURE, note, matched, share, convinces=matched.margin > case.goal.enough)
+    outcome = pb.OUTCOME_FOUND if matched.margin > 0 else pb.OUTCOME_NOT_FOUND
+    return Structure(factor, outcome, best, _distinct(redrawing, best, others, alternatives), sharper)
+
+
+def _try_sharper(redrawing: Redrawing) -> Factor | None:
+    """Lost detail can't be brought back, but it can be invented. Degrading it again must undo the turn."""
+    if not redrawing.degradation:
+        return None
+    case = redrawing.case
+    sharp = replace(redrawing.judge(redrawing.sketch), cause=pb.CAUSE_SHARPNESS)
+    degraded = redrawing.judge(replace(redrawing.sketch, degradation=redrawing.degradation))
+    share = case.share(sharp.margin - max(degraded.margin, case.goal.start))
+    note = (
+        f"The same structures, drawn clean and sharp, give {answer(case, sharp)}. "
+        f"That drawing, {redrawing.degradation} to match the original, gives {answer(case, degraded)}."
+    )
+    return Factor(
+        pb.CAUSE_SHARPNESS, note, sharp, share, share >= DECISIVE and degraded.margin <= 0 < sharp.margin
+    )
+
+
+def _distinct(
+    redrawing: Redrawing, best: EditAttempt, others: list[EditAttempt], count: int
+) -> list[Attempt]:
+    """The first few others that turn the decision, whose placebos don't, and that are no near-copies."""
+    chosen: list[Attempt] = [best]
+    least = NEAR_COPY * distance(best.image, redrawing.case.original)
+    for other in others:
+        if (
+            len(chosen) <= count
+            and other.margin > 0
+            and all(distance(other.image, earlier.image) > least for earlier in chosen)
+            and redrawing.placebo(other.edit).margin <= 0
+        ):
+            chosen.append(other)
+    return chosen[1:]
