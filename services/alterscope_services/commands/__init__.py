@@ -13,6 +13,7 @@ from alterscope_services.commands.export import export
 from alterscope_services.commands.gateway import gateway
 from alterscope_services.commands.scan import scan
 from alterscope_services.commands.serve import serve
+from alterscope_services.commands.upgrade import upgrade
 from alterscope_services.commands.view import view
 
 app = typer.Typer()
@@ -20,6 +21,7 @@ app.command()(demo)
 app.command()(serve)
 app.command()(evaluate)
 app.command()(calibrate)
+app.command()(upgrade)
 app.command()(export)
 app.command()(scan)
 app.command()(gateway)

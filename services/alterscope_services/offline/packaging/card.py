@@ -20,6 +20,7 @@ from alterscope_services.classifier.admission import is_outside
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import ROC
 from alterscope_services.core.estimates import proportion
+from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.fit import fit
 from alterscope_services.counterfactuals.editor import Editor
 from alterscope_services.offline.datasets.dataset import Dataset, Example, at_most
@@ -29,7 +30,6 @@ from alterscope_services.offline.evaluation.classification import (
     measure_classes,
     plot_roc,
 )
-from alterscope_services.offline.evaluation.measures import ssim
 from alterscope_services.offline.packaging.figures import headline, table
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.embedded import embedded_model
