@@ -16,7 +16,7 @@ from alterscope.results import Region
 
 TILE_SIDE = 4096  # a larger region is shrunk to this before it is sent
 COARSEST_MICRONS = 50  # 72 or 300 dpi is no measurement
-CACHED_PIXELS = 24_000_000  # of decoded tiles, for each level in use: about 100 MB
+CACHED_PIXELS = 16_000_000  # of decoded tiles, for each level in use: 64 MB
 LEVEL_SLACK = 1.02  # a level this much coarser than was asked for still serves
 
 
