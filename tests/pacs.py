@@ -116,13 +116,13 @@ def photograph(seed=0, **tags):
     return dicom_image(texture("dots", seed), **{"Modality": "XC", "PatientID": f"SECRET{seed}"} | tags)
 
 
-def send(address, *datasets, calling="PACS", called="ALTERSCOPE", tls=None):
+def send(address, *datasets, calling="PACS", called="ALTERSCOPE", tls=None, patience=10):
     """Each data set's C-STORE status; None where the gateway gave none."""
     entity, statuses = pynetdicom.AE(calling), []
     entity.add_requested_context("1.2.840.10008.1.1")
     for kind in {dataset.SOPClassUID for dataset in datasets}:
         entity.add_requested_context(kind, pydicom.uid.ExplicitVRLittleEndian)
-    entity.acse_timeout = entity.dimse_timeout = 10
+    entity.acse_timeout = entity.dimse_timeout = patience
     port = int(str(address).rpartition(":")[2])
     association = entity.associate(
         "127.0.0.1",

@@ -1,6 +1,7 @@
 """Small slides for tests."""
 
 import copy
+import subprocess
 
 import numpy as np
 import tifffile
@@ -9,6 +10,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
 from samples import SIZE, encode, texture
+from support import program
 
 TILE = 64  # of the files
 SIDE = 2 * SIZE  # of a scan's tiles: the tiny model at 1 micron, on a slide at 0.5
@@ -88,6 +90,13 @@ def write_series(folder, datasets):
     return folder
 
 
+def assert_valid(path):
+    lines = subprocess.run([program("dciodvfy"), path], capture_output=True, errors="replace").stderr
+    # Debian's dciodvfy is older than Synthetic Data, and calls that attribute unknown.
+    errors = [line for line in lines.splitlines() if line.startswith("Error") and "0x0008,0x001c" not in line]
+    assert errors == [], path.name
+
+
 def _instance(series, image, microns, flavour, derivation, syntax):
     height, width, _ = image.shape
     padded = np.pad(image, ((0, -height % TILE), (0, -width % TILE), (0, 0)))
@@ -102,6 +111,8 @@ def _instance(series, image, microns, flavour, derivation, syntax):
         dataset.file_meta.TransferSyntaxUID = syntax
     elif syntax.is_compressed:
         dataset.compress(syntax, encoding_plugin="pydicom" if syntax == uid.RLELossless else "")
+    else:
+        dataset.file_meta.TransferSyntaxUID = syntax
     dataset.ImageType = ["ORIGINAL", "PRIMARY", flavour, derivation]
     dataset.TotalPixelMatrixColumns, dataset.TotalPixelMatrixRows = width, height
     measures = item(PixelSpacing=[microns / 1000] * 2, SliceThickness=0.001)

@@ -115,7 +115,7 @@ def test_a_cut_pyramid_says_so(tmp_path):
 @pytest.mark.parametrize(
     "syntax",
     [
-        uid.ExplicitVRLittleEndian,
+        uid.ImplicitVRLittleEndian,
         uid.RLELossless,
         uid.JPEGBaseline8Bit,
         uid.JPEGLSLossless,

@@ -40,10 +40,6 @@ class Instance:
     def size(self) -> tuple[int, int]:
         return self.header.TotalPixelMatrixColumns, self.header.TotalPixelMatrixRows
 
-    @property
-    def image_type(self) -> list[str]:
-        return list(self.header.get("ImageType") or ())
-
 
 def series_uid(source: Path | bytes) -> str | None:
     """None unless it is an instance of a slide. Only the start of the header is read."""
@@ -52,6 +48,11 @@ def series_uid(source: Path | bytes) -> str | None:
         if header.SOPClassUID == VLWholeSlideMicroscopyImageStorage:
             return str(header.get("SeriesInstanceUID", ""))
     return None
+
+
+def is_full_resolution(header: Dataset) -> bool:
+    """Whether an instance can be a part of level 0."""
+    return {*NO_LEVELS, "RESAMPLED"}.isdisjoint(header.get("ImageType") or ())
 
 
 def find_levels(sources: Sequence[Path | bytes]) -> list[list[Instance]]:
@@ -64,14 +65,14 @@ def find_levels(sources: Sequence[Path | bytes]) -> list[list[Instance]]:
             instances[header.SOPInstanceUID] = Instance(source, header)  # a copy of a file counts once
         by_size = defaultdict(list)
         for instance in instances.values():
-            if set(NO_LEVELS).isdisjoint(instance.image_type):
+            if set(NO_LEVELS).isdisjoint(instance.header.get("ImageType") or ()):
                 if "TotalPixelMatrixRows" not in instance.header:
                     raise unreadable("one of the slide's files is cut short, or lacks TotalPixelMatrixRows")
                 by_size[instance.size].append(instance)
         if not by_size:
             raise unreadable("only the slide's label, overview or thumbnail is there, and none of its levels")
         full, *smaller = (by_size[size] for size in sorted(by_size, reverse=True))
-        if "RESAMPLED" in full[0].image_type:
+        if not is_full_resolution(full[0].header):
             raise unreadable("the slide's full-resolution level is missing: only reduced levels are there")
         if not _is_whole(full):
             raise unreadable("some of the files that make up the slide's full-resolution level are missing")

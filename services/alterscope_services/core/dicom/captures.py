@@ -67,11 +67,11 @@ def _compose(lines: Sequence[str], panels: Mapping[str, Image.Image]) -> Image.I
     )
     draw = ImageDraw.Draw(picture)
     for row, (text, warns) in enumerate(wrapped):
-        draw.text((MARGIN, MARGIN + row * LINE), text, YELLOW if warns else "white", _font(22))
+        draw.text((MARGIN, MARGIN + row * LINE), text, YELLOW if warns else "white", font(22))
     for index, (caption, image) in enumerate(shown.items()):
         left = MARGIN + index * column
         colour = YELLOW if caption.startswith(SYNTHETIC) else "white"
-        draw.text((left, top), caption, colour, _font(18))
+        draw.text((left, top), caption, colour, font(18))
         picture.paste(image, (left, top + LINE))
     return picture
 
@@ -83,6 +83,6 @@ def _scaled(image: Image.Image, width: int) -> Image.Image:
 
 
 @functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     path = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
     return ImageFont.truetype(str(path), size)

@@ -21,15 +21,24 @@ NO_CLASS = Code("NONE", SCHEME, "None of the model's classes")
 
 
 def report(analysis: Analysis, prediction: Prediction, summary: str) -> DicomObject:
-    source, model = analysis.source, analysis.model
     findings = [sr.QualitativeEvaluation(PREDICTION, code) for code in _decisions(prediction)]
+    return measurement_report(analysis, summary, _measurements(prediction), findings)
+
+
+def measurement_report(
+    analysis: Analysis,
+    summary: str,
+    measurements: list[sr.Measurement],
+    findings: list[sr.QualitativeEvaluation],
+) -> DicomObject:
+    source, model = analysis.source, analysis.model
     if source.laterality:
-        findings.append(sr.QualitativeEvaluation(LATERALITY, SIDES[source.laterality]))
+        findings = [*findings, sr.QualitativeEvaluation(LATERALITY, SIDES[source.laterality])]
     frames = None if source.frame is None else [source.frame + 1]
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(analysis.uid("tracking"), f"{MANUFACTURER} {analysis.title}"),
         algorithm_id=sr.AlgorithmIdentification(model.name, model.hash, [analysis.parameters]),
-        measurements=_measurements(prediction),
+        measurements=measurements,
         qualitative_evaluations=findings or None,
         source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.instance_uid, frames)],
     )
@@ -58,24 +67,28 @@ def _decisions(prediction: Prediction) -> list[Code]:
     """The classes that are present. A multi-label model may find none, and a regression decides nothing."""
     if prediction.values:
         return []
-    return [_code("C", label, label) for label in prediction.labels] or [NO_CLASS]
+    return [class_code("C", label, label) for label in prediction.labels] or [NO_CLASS]
 
 
 def _measurements(prediction: Prediction) -> list[sr.Measurement]:
     probabilities = [
         sr.Measurement(
-            _code("P", item.label, f"Model probability of {item.label}"), round(item.probability, 6), NO_UNITS
+            class_code("P", item.label, f"Model probability of {item.label}"),
+            round(item.probability, 6),
+            NO_UNITS,
         )
         for item in prediction.probabilities
     ]
     values = [
         sr.Measurement(
-            _code("V", item.name, f"Model estimate of {item.name}"), float(f"{item.value:.6g}"), MODELS_UNITS
+            class_code("V", item.name, f"Model estimate of {item.name}"),
+            float(f"{item.value:.6g}"),
+            MODELS_UNITS,
         )
         for item in prediction.values
     ]
     return probabilities + values
 
 
-def _code(kind: str, label: str, meaning: str) -> Code:
+def class_code(kind: str, label: str, meaning: str) -> Code:
     return Code(kind + derive_uid(label)[-12:], SCHEME, short_text(meaning))

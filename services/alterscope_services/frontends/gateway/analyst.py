@@ -12,6 +12,12 @@ from alterscope_services.frontends.gateway.config import Config, Rule
 from alterscope_services.frontends.gateway.filing import file_results
 from alterscope_services.frontends.gateway.metrics import IMAGES
 from alterscope_services.frontends.gateway.pipelines import analyse, not_analysed, try_rule
+from alterscope_services.frontends.gateway.slides import (
+    analyse_slide,
+    check_scan_rule,
+    slide_source,
+    try_scan_rule,
+)
 from alterscope_services.frontends.gateway.spool import Job, Spool
 
 CRASHES = 3
@@ -34,15 +40,18 @@ class Analyst:
     def check_rules(self) -> None:
         """Fail now on a model or class that isn't served, if the orchestrator is there to ask."""
         try:
-            classes = {model.name: model.classes for model in self._client.models()}
+            models = {model.name: model for model in self._client.models()}
         except AlterscopeError:
             return
+        classes = {name: model.classes for name, model in models.items()}
         for rule in self._config.rules:
             if rule.model not in classes or rule.target not in (None, *classes[rule.model]):
                 raise AlterscopeError(
                     Reason.UNKNOWN_MODEL,
                     f"a rule names model {rule.model!r} or a target that isn't in {classes}",
                 )
+            if rule.pipeline == "scan":
+                check_scan_rule(models[rule.model], rule)
 
     def adopt(self, rules: list[Rule]) -> None:
         """Today's rules, by which a "Not analysed" picture of a former rule is known."""
@@ -83,16 +92,18 @@ class Analyst:
         return self._services.connect(config.timeout_seconds)
 
     def _attempt(self, job: Job) -> None:
-        image = job.image
         try:
-            objects = analyse(self._client, image, job.rule)
+            if job.rule.pipeline == "scan":
+                objects = analyse_slide(self._client, job, self._stopped)
+            else:
+                objects = analyse(self._client, job.image, job.rule)
         except AlterscopeError as error:
             if error.reason == Reason.INVALID_ARGUMENT:  # such as a frame that this image lacks
                 self._clear_ourselves(job.rule)
             elif error.reason not in IMAGES_FAULTS:
                 raise
             return self._set_aside(job, error.reason, error.message)
-        file_results(self._config, self._spool, job, Source.of_file(image), objects)
+        file_results(self._config, self._spool, job, _source(job), objects)
         IMAGES.labels("analysed").inc()
 
     def _convict(self, job: Job) -> None:
@@ -106,15 +117,14 @@ class Analyst:
     def _clear_ourselves(self, rule: Rule) -> None:
         """Raise, unless the rule works on another image."""
         try:
-            try_rule(self._client, rule)
+            (try_scan_rule if rule.pipeline == "scan" else try_rule)(self._client, rule)
         except AlterscopeError as error:
             if error.reason not in IMAGES_FAULTS:
                 raise
 
     def _set_aside(self, job: Job, reason: str, message: str) -> None:
-        image = job.image
         try:
-            source = Source.of_file(image)
+            source = _source(job)
             picture = not_analysed(source, job.rule, reason, message)
         except Exception as error:  # a header too damaged to name a study
             log_failure(error, "the Not analysed picture")
@@ -123,3 +133,7 @@ class Analyst:
             file_results(self._config, self._spool, job, source, picture, f"{reason}: {message}")
         LOG.warning("Set %s aside: %s", job.name, reason)
         IMAGES.labels("set_aside").inc()
+
+
+def _source(job: Job) -> Source:
+    return slide_source(job) if job.rule.pipeline == "scan" else Source.of_file(job.image)

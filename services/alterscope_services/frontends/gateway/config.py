@@ -14,12 +14,13 @@ from pydicom import Dataset
 from alterscope.client import METHODS
 from alterscope.connection import is_loopback
 from alterscope.errors import AlterscopeError, Reason
+from alterscope.slides import WHOLE_SLIDE_UID
 from alterscope_services.core.configuration import FilePath, Section
 from alterscope_services.core.serving.security import tls_context
 from alterscope_services.core.settings import LOOPBACK
 
 AeTitle = Annotated[str, Field(pattern=r"^[ -\[\]-~]{1,16}$")]
-Pipeline: Any = Literal[(*METHODS, "classify", "counterfactual")]
+Pipeline: Any = Literal[(*METHODS, "classify", "counterfactual", "scan")]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -92,15 +93,28 @@ class Rule(Section):
     target: str | None = None
     frame: NonNegativeInt | None = None
     send_to: list[str] = Field(min_length=1)
+    # For a scan. Other rules leave them out of their JSON, by which the spool knows a repeat.
+    model_mpp: PositiveFloat | None = Field(None, exclude_if=lambda value: value is None)
+    top: NonNegativeInt | None = Field(None, exclude_if=lambda value: value is None)
+
+    @model_validator(mode="after")
+    def _suits_its_pipeline(self) -> Self:
+        if self.pipeline != "scan" and (self.model_mpp or self.top is not None):
+            raise ValueError('model_mpp and top are for pipeline = "scan"')
+        if self.pipeline == "scan" and self.frame is not None:
+            raise ValueError("a scan takes a whole slide, and no frame")
+        return self
 
     @property
     def task(self) -> str:
         """What it does to an image. Later results of the same task replace earlier ones."""
-        return json.dumps([self.model, self.pipeline, self.target, self.frame])
+        scan = [self.model_mpp, self.top] if self.pipeline == "scan" else []
+        return json.dumps([self.model, self.pipeline, self.target, self.frame, *scan])
 
     def matches(self, called: str, dataset: Dataset) -> bool:
         return (
-            self.called_ae_title in (None, called)
+            (self.pipeline == "scan") == (dataset.get("SOPClassUID") == WHOLE_SLIDE_UID)
+            and self.called_ae_title in (None, called)
             and (not self.modality or self.modality.upper() == str(dataset.get("Modality", "")).upper())
             and self.sop_class in (None, dataset.get("SOPClassUID"))
         )
@@ -119,6 +133,8 @@ class Config(Section):
     models: list[FilePath] = Field(default_factory=list)  # for those
     timeout_seconds: PositiveFloat = 900
     analyses_at_once: PositiveInt | None = None
+    series_quiet_seconds: PositiveFloat = 30
+    series_wait_seconds: PositiveFloat = 3600
     keep_days: PositiveFloat = 14
     history_days: PositiveFloat = 365
     reserve_megabytes: NonNegativeInt = 500

@@ -13,6 +13,7 @@ from alterscope_services.frontends.gateway.config import Config
 from alterscope_services.frontends.gateway.disk import DAY, entries
 from alterscope_services.frontends.gateway.metrics import IMAGES, STALLED
 from alterscope_services.frontends.gateway.routing import requeue_retries
+from alterscope_services.frontends.gateway.series import Assembler
 from alterscope_services.frontends.gateway.spool import Job, Spool
 
 LONGEST_DELAY = 30  # seconds, before a job that failed is tried again
@@ -40,6 +41,7 @@ class Dispatcher:
         self._analyst = analyst
         self._on_results = on_results
         self._stopped = stopped
+        self._assembler = Assembler(config, spool)
         self._running: dict[Job, Future[None]] = {}
         self._is_alone = False  # the running job is a suspect
         self._must_restart = False
@@ -79,6 +81,7 @@ class Dispatcher:
             today = self._read_config()
             self._analyst.adopt(today.rules)
             requeue_retries(today, self._spool)
+        self._assembler.settle()
 
     def _dispatch(self, pool: ThreadPoolExecutor) -> None:
         if self._is_full:

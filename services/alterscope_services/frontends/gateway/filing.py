@@ -27,8 +27,9 @@ def file_results(
 ) -> None:
     """`objects` are by UID. With a `reason` they say "Not analysed", and the job is set aside."""
     results = Results()
+    subject = source.series_uid if job.rule.pipeline == "scan" else source.instance_uid
     with spool.lock:
-        history = spool.history(source.instance_uid)
+        history = spool.history(subject)
         new = _describe(job, source, objects, is_notice=bool(reason))
         rivals = {task: old for task, old in history.sent.items() if _competes(config, job, task, old, new)}
         if any(old.received > new.received and old.source != new.source for old in rivals.values()):
@@ -38,7 +39,7 @@ def file_results(
         elif not _would_hide_results(history.sent.get(job.rule.task), new):
             _replace(config, job, history, rivals, new, results)
             results.send(job.rule.send_to, _revise(job, new, objects))
-            results.remember(source.instance_uid, history)
+            results.remember(subject, history)
         spool.store_results(job, results, reason)
         spool.finish(job)
 

@@ -2,10 +2,13 @@
 
 import contextlib
 import hashlib
+import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pynetdicom
 from pydicom import uid
@@ -20,7 +23,9 @@ from alterscope_services.core.serving.process import LOG
 from alterscope_services.frontends.gateway.associations import MAX_PDU, VERIFICATION, tune_socket
 from alterscope_services.frontends.gateway.commitment import COMMITMENT, commit
 from alterscope_services.frontends.gateway.config import Config, Rule, Sender, Tls
+from alterscope_services.frontends.gateway.inflow import Inflow, discard_unfinished, divert_slides
 from alterscope_services.frontends.gateway.metrics import IMAGES
+from alterscope_services.frontends.gateway.series import add_instance, instance_name, read_header
 from alterscope_services.frontends.gateway.spool import Spool
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
@@ -35,6 +40,8 @@ SYNTAXES = [
     *(uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL),
     *(uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K),
 ]
+# Single tiles can't be read from the other two.
+SLIDE_SYNTAXES = [syntax for syntax in SYNTAXES if syntax.is_little_endian and not syntax.is_deflated]
 
 
 class Receiver:
@@ -42,6 +49,7 @@ class Receiver:
         self._config = config
         self._spool = spool
         self._on_image = on_image
+        self._series = WeakKeyDictionary[object, list[Path]]()  # to which each association last added
         self._entity = pynetdicom.AE(config.ae_title)
         self._entity.maximum_pdu_size = MAX_PDU
         # Its own limit counts every connection, a load balancer's probes too, so `_screen` applies ours.
@@ -59,6 +67,9 @@ class Receiver:
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_N_ACTION, lambda event: commit(event, config, spool, self._senders(event)[0])),
         ]
+        if any(rule.pipeline == "scan" for rule in config.rules):
+            self._entity.add_supported_context(WHOLE_SLIDE_UID, SLIDE_SYNTAXES)
+            handlers += [(evt.EVT_PDU_RECV, self._watch_slides), (evt.EVT_CONN_CLOSE, discard_unfinished)]
         tls: Any = config.tls and _FreshTls(config.tls)
         try:
             server: Any = self._entity.start_server((config.host, config.port), False, tls, handlers)
@@ -107,6 +118,13 @@ class Receiver:
     def _take(self, event: evt.Event) -> tuple[int, str]:
         request: Any = event.request
         _, called = _titles(event)
+        if isinstance(request.DataSet, Inflow):
+            try:
+                return self._take_slide(event, request.DataSet, called)
+            except OSError:
+                return OUT_OF_RESOURCES, "disk_full"
+            finally:
+                request.DataSet.discard()
         if "Image" not in uid.UID(request.AffectedSOPClassUID).name:
             return SUCCESS, "not_an_image"
         content = event.encoded_dataset()
@@ -121,6 +139,8 @@ class Receiver:
             return CANNOT_UNDERSTAND, "damaged"
         if not rules:
             return SUCCESS, "no_rule"
+        if rules[0].pipeline == "scan":  # a slide that was sent as another class
+            return CANNOT_UNDERSTAND, "damaged"
         try:
             if self._spool.free_bytes < self._config.reserve_bytes + len(rules) * len(content):
                 return OUT_OF_RESOURCES, "disk_full"
@@ -132,19 +152,47 @@ class Receiver:
 
     def _keep(self, content: bytes, request: Any, rules: list[Rule], called: str) -> bool:
         """Whether any rule has yet to see it."""
+        dataset = request.DataSet.getbuffer()
+        with self._noting(request, hashlib.sha256(dataset).hexdigest()) as again:
+            queued = [self._spool.accept(content, dataset, rule, called, again=again) for rule in rules]
+        return any(queued)
+
+    def _take_slide(self, event: evt.Event, inflow: Inflow, called: str) -> tuple[int, str]:
+        inflow.finish()
+        try:
+            header, _ = read_header(inflow.path)
+            version = inflow.digest.hexdigest()
+            name = instance_name(header.SOPInstanceUID, version)
+            rules = [rule for rule in self._config.rules_for(called, header) if rule.pipeline == "scan"]
+        except Exception:  # pydicom raises many types on a damaged data set
+            return CANNOT_UNDERSTAND, "damaged"
+        if not rules:
+            return SUCCESS, "no_rule"
+        with self._noting(event.request, version) as again:
+            self._series[event.assoc] = [
+                add_instance(self._spool, inflow.path, name, rule, called, again) for rule in rules
+            ]
+        return SUCCESS, "accepted"
+
+    def _watch_slides(self, event: evt.Event) -> None:
+        """A series isn't quiet while the association that brought its last instance is sending."""
+        divert_slides(event, self._spool, self._config.reserve_bytes)
+        for folder in self._series.get(event.assoc, ()):
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(folder)
+
+    @contextlib.contextmanager
+    def _noting(self, request: Any, version: str) -> Iterator[bool]:
+        """Whether an instance has changed since it last came. Afterwards this version is its latest."""
         spool = self._spool
         instance_uid = str(request.AffectedSOPInstanceUID)
-        dataset = request.DataSet.getbuffer()
-        version = hashlib.sha256(dataset).hexdigest()
         # A version that returns after another is no retry: it undoes that one.
-        has_changed = spool.history(instance_uid).latest not in ("", version)
-        queued = [spool.accept(content, dataset, rule, called, again=has_changed) for rule in rules]
+        yield spool.history(instance_uid).latest not in ("", version)
         with spool.lock:
             history = spool.history(instance_uid)
             history.class_uid = str(request.AffectedSOPClassUID)
             history.latest = version
             spool.remember(instance_uid, history)
-        return any(queued)
 
 
 def _stop_waiting(event: evt.Event) -> None:

@@ -3,6 +3,8 @@
 from alterscope_services.core.imaging.dicom import read_dataset
 from alterscope_services.core.serving.process import LOG
 from alterscope_services.frontends.gateway.config import Config
+from alterscope_services.frontends.gateway.disk import entries
+from alterscope_services.frontends.gateway.series import add_instance
 from alterscope_services.frontends.gateway.spool import Job, Spool
 
 # After its preamble and prefix, a file's first element holds the length of the header's rest (PS3.10 7.1).
@@ -11,8 +13,8 @@ HEADER_LENGTH = slice(140, 144)
 
 def mark_outdated(config: Config, spool: Spool) -> None:
     """For the start: the rules may have changed since the queue's images came."""
-    for job in spool.jobs("queue"):
-        if job.rule not in config.rules:
+    for job in (*spool.jobs("queue"), *spool.jobs("series")):
+        if job.is_whole and job.rule not in config.rules:
             spool.retry(job)
 
 
@@ -33,5 +35,8 @@ def _requeue(config: Config, spool: Spool, job: Job) -> bool:
         return False
     dataset = memoryview(file)[HEADER_LENGTH.stop + int.from_bytes(file[HEADER_LENGTH], "little") :]
     for rule in rules:
-        spool.accept(file, dataset, rule, job.called or "", job.received)
+        if rule.pipeline != "scan":
+            spool.accept(file, dataset, rule, job.called or "", job.received)
+        for path in entries(job.instances):
+            add_instance(spool, path, path.name, rule, job.called or "", again=True)
     return bool(rules)

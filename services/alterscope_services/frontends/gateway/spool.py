@@ -2,6 +2,8 @@
 
 FORMAT                      the format's version
 queue/KEY/                  source.dcm, rule.json, called.txt, a file for each attempt, and at last results/
+series/KEY/                 a slide that is still arriving: the same, with only a header in source.dcm, and
+                            instances/. In the other states its KEY is longer, and it gains scan/.
 aside/KEY/                  the same with reason.txt, for an image that wasn't analysed
 retry/KEY/                  one of those that waits to be matched against the rules again
 outbox/DESTINATION/UID.dcm  results that are still to be delivered
@@ -11,7 +13,7 @@ done/NAME.history           what was sent for an instance; see history.py
 strays/                     what was found damaged or out of place
 partial/                    what is being written or deleted
 
-Format 1 is this without called.txt, retry/, refused/, strays/ and the histories, so it opens as it is.
+Format 1 is this without called.txt, series/, retry/, refused/, strays/ and the histories, so it opens as is.
 """
 
 import contextlib
@@ -60,6 +62,16 @@ class Job:
     @property
     def image(self) -> bytes:
         return self.source.read_bytes()
+
+    @property
+    def instances(self) -> Path:
+        """The folder of a slide's files."""
+        return self.folder / "instances"
+
+    @property
+    def scan(self) -> Path:
+        """The folder in which a slide's scan works."""
+        return self.folder / "scan"
 
     @property
     def received(self) -> int:
@@ -145,7 +157,7 @@ class Spool:
             )
         folder.chmod(0o700)
         owner = folder.stat()
-        for name in (*STATES, "outbox", "refused", "done", "strays", "partial"):
+        for name in (*STATES, "series", "outbox", "refused", "done", "strays", "partial"):
             (folder / name).mkdir(0o700, exist_ok=True)
             if os.geteuid() == 0:  # `sudo alterscope gateway --status` mustn't shut the gateway out
                 os.chown(folder / name, owner.st_uid, owner.st_gid)
@@ -205,7 +217,7 @@ class Spool:
         key = hashlib.sha256(wanted + hashlib.sha256(dataset).digest()).hexdigest()
         received = received or time.time_ns()
         job = Job(self.folder / "queue" / key)
-        staged = self._stage({"source.dcm": file, "rule.json": wanted, "called.txt": called.encode()})
+        staged = self.stage_job(file, rule, called)
         os.utime(staged / "source.dcm", ns=(received, received))
         with self.lock:
             done = self.folder / "done" / key
@@ -220,6 +232,11 @@ class Spool:
                 return True
         shutil.rmtree(staged)
         return False
+
+    def stage_job(self, file: bytes, rule: Rule, called: str) -> Path:
+        """A job's folder, ready to be moved into place."""
+        wanted = rule.model_dump_json().encode()
+        return self._stage({"source.dcm": file, "rule.json": wanted, "called.txt": called.encode()})
 
     def history(self, instance_uid: str) -> History:
         """It is empty for an instance that is new here."""

@@ -13,6 +13,8 @@ from alterscope_services.frontends.gateway.spool import Job, Spool
 def summarise(spool: Spool) -> Iterator[str]:
     queued = len(spool.jobs("queue")) + len(spool.jobs("retry"))
     yield f"{queued} queued, {len(spool.jobs('aside'))} set aside"
+    if arriving := spool.jobs("series"):
+        yield f"{len(arriving)} slides still arriving"
     for name, results in spool.outboxes().items():
         yield f"{len(results)} to deliver to {name}"
     if strays := entries(spool.folder / "strays"):

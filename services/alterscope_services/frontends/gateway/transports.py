@@ -101,4 +101,4 @@ def _compress(dataset: Dataset, syntax: uid.UID) -> None:
     if syntax.is_deflated:
         dataset.file_meta.TransferSyntaxUID = syntax
     else:
-        dataset.compress(syntax, generate_instance_uid=False)
+        dataset.compress(syntax, encoding_plugin="pyjpegls", generate_instance_uid=False)

@@ -35,6 +35,10 @@ class Findings:
             place: decision.scores[index] for place, decision in self.decisions.items() if decision.scores
         }
 
+    @property
+    def refused(self) -> list[Place]:
+        return [place for place in self.decisions if place not in self.scores]
+
     @cached_property
     def range(self) -> tuple[float, float]:
         """The scores at the two ends of the heat map's colours."""
@@ -57,7 +61,7 @@ class Findings:
 
     @cached_property
     def unassessed_area(self) -> float:
-        return sum(self.grid.area(place) for place in self.decisions if place not in self.scores)
+        return sum(map(self.grid.area, self.refused))
 
     @cached_property
     def outside(self) -> int:
@@ -97,7 +101,7 @@ class Findings:
             answer = f"the model's {self.target} runs from {self.range[0]:.4g} to {self.range[1]:.4g}"
         else:
             answer = f"the model gives none a {self.target}"
-        refused = len(self.decisions) - len(self.scores)
+        refused = len(self.refused)
         text = f"Of {len(self.decisions)} tiles with tissue, {answer}, and {refused} were not assessed."
         if self.areas:
             text += f" That is {area(self.areas[self.target])} of {self.target} in {area(self.tissue_area)}."

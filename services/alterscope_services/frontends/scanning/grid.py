@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,13 @@ class Grid:
             for pixels, length, side in zip(size, self.size, self.tile, strict=True)
         )
         return cells[np.ix_(rows, columns)]
+
+    def cover(self, places: Iterable[Place], size: tuple[int, int]) -> np.ndarray:
+        """Those cells, as a mask of that size."""
+        cells = np.zeros(self.shape, bool)
+        for place in places:
+            cells[place] = True
+        return self.spread(cells, size)
 
     def gather(self, picture: Image.Image, side: int) -> np.ndarray:
         """A picture of the slide as [rows, columns, side, side, 3]. Its edge fills the last tiles."""

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from alterscope_services.core.imaging.pictures import OUTLINE, colourise
 from alterscope_services.frontends.scanning.findings import Findings
-from alterscope_services.frontends.scanning.grid import Grid, Place
+from alterscope_services.frontends.scanning.grid import Grid
 
 OPACITY = 0.7  # of the colours, over the slide in grey
 STRIPES = 6  # across a refused tile
@@ -58,19 +58,12 @@ def pyramid(picture: Image.Image, grid: Grid) -> bytes:
 def _paint(findings: Findings, overview: Image.Image, colours: np.ndarray) -> Image.Image:
     """Assessed tiles take their colours, and refused ones are hatched."""
     grid = findings.grid
-
-    def covered(places: list[Place]) -> np.ndarray:
-        cells = np.zeros(grid.shape, bool)
-        for place in places:
-            cells[place] = True
-        return grid.spread(cells, overview.size)
-
     picture = ImageOps.grayscale(overview).convert("RGB")
     coloured = Image.blend(picture, Image.fromarray(grid.spread(colours, overview.size)), OPACITY)
-    picture.paste(coloured, mask=Image.fromarray(covered(list(findings.scores))))
+    picture.paste(coloured, mask=Image.fromarray(grid.cover(findings.scores, overview.size)))
     period = max(4, 2 * overview.width // grid.shape[1] // STRIPES)
     y, x = np.ogrid[: overview.height, : overview.width]
     stripes = (x.astype(np.int32) + y.astype(np.int32)) % period < max(1, period // 4)
-    refused = covered([place for place in findings.decisions if place not in findings.scores])
+    refused = grid.cover(findings.refused, overview.size)
     picture.paste(OUTLINE, mask=Image.fromarray(stripes & refused))
     return picture

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -20,14 +20,17 @@ from alterscope_services.frontends.scanning.maps import class_map, heat_map, pyr
 from alterscope_services.frontends.scanning.tables import tiles_csv, tiles_geojson
 from alterscope_services.frontends.scanning.top import TopTile
 
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
 HEAT_PYRAMID = "heatmap.tif"
 PREVIEW_SIDE = 1200
 
 
 def draw_files(
-    findings: Findings, name: str, overview: Image.Image, top: Sequence[TopTile]
+    findings: Findings, name: str, overview: Image.Image, top: Sequence[TopTile], level: "Dataset | None"
 ) -> tuple[dict[str, bytes], str]:
-    """The files by name, and the report's summary."""
+    """The files by name, and the report's summary. With the header of a DICOM `level`, its objects too."""
     model = findings.model
     maps = {"heatmap.png": heat_map(findings, overview)}
     if model.task == "multiclass":
@@ -47,12 +50,18 @@ def draw_files(
         area=area,
         score="{:.4g}".format if model.task == "regression" else percent,
     )
-    return {file: png(picture) for file, picture in maps.items()} | {
+    files = {file: png(picture) for file, picture in maps.items()} | {
         HEAT_PYRAMID: pyramid(maps["heatmap.png"], findings.grid),
         "tiles.csv": tiles_csv(findings),
         "tiles.geojson": tiles_geojson(findings),
         "report.html": page.html.encode(),
-    }, page.summary
+    }
+    if level is not None:
+        from alterscope_services.frontends.scanning.dicom import scan_objects
+
+        objects = scan_objects(findings, level, page.summary, overview, maps, top)
+        files |= {item.name: item.content for item in objects}
+    return files, page.summary
 
 
 def make_record(

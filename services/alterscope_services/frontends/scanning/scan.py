@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -15,7 +15,7 @@ from alterscope.client import OnProgress
 from alterscope.files import write_atomically
 from alterscope.pixels.refusals import fluorescence
 from alterscope.results import RECORD, Tile, read_record
-from alterscope.slides import Slide, require_slide
+from alterscope.slides import Slide, dicom_series, require_slide
 from alterscope.text import printable
 from alterscope_services.frontends.scanning.findings import Findings
 from alterscope_services.frontends.scanning.grid import Grid, Place, read_overview
@@ -23,6 +23,9 @@ from alterscope_services.frontends.scanning.outputs import draw_files, make_reco
 from alterscope_services.frontends.scanning.tiles import JOURNAL, classify_places, open_journal
 from alterscope_services.frontends.scanning.tissue import find_tissue
 from alterscope_services.frontends.scanning.top import TileExplainer
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 LOCAL_CALLERS = 3  # one batch is classified while the next ones are read
 SMALLEST_TILE = 8  # level-0 pixels; below that a scale is surely wrong
@@ -49,6 +52,7 @@ def scan_slide(client: Client, model: Model, scan: Scan, progress: OnProgress) -
     with require_slide(scan.slide) as slide:
         if slide.is_fluorescent:
             raise fluorescence("its optical path is epifluorescence")
+        level = _full_level(scan.slide) if scan.dicom else None
         grid = _make_grid(scan, model, slide)
         name = printable(scan.slide.absolute().name)
         # The first decides each tile's answer, and the second all the rest.
@@ -93,7 +97,7 @@ def scan_slide(client: Client, model: Model, scan: Scan, progress: OnProgress) -
                 progress,
             )
             top = explainer.explain_top(scan.top, scan.output)
-            files, summary = draw_files(findings, name, overview, top)
+            files, summary = draw_files(findings, name, overview, top, level)
             for file, content in files.items():
                 write_atomically(scan.output / file, content)
             record = make_record(findings, scan.slide, name, summary, top)
@@ -112,6 +116,16 @@ def check_model(model: Model, target: str | None) -> str:
             Reason.UNKNOWN_CLASS, f"--target is {target!r}; choose from {', '.join(model.classes)}"
         )
     return target or model.classes[-1]
+
+
+def _full_level(slide: Path) -> "Dataset":
+    from alterscope.slides.dicom import find_levels
+
+    if not (series := dicom_series(slide)):
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, "DICOM results go into their slide's study, and this slide isn't DICOM"
+        )
+    return find_levels(series)[0][0].header
 
 
 def _make_grid(scan: Scan, model: Model, slide: Slide) -> Grid:
