@@ -14,7 +14,6 @@ from alterscope.text import printable
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.wire import MAX_COHORT
 
-Cohort = str | os.PathLike[str] | Iterable[Source]
 LABELS = "labels.csv"  # in a folder, it gives further columns for the folder's images
 
 
@@ -35,15 +34,15 @@ class Member(NamedTuple):
         return message
 
 
+Cohort = str | os.PathLike[str] | Iterable[Source | Member]
+
+
 def list_cohort(data: Cohort, by: str | None, classes: list[str]) -> list[Member]:
     """`by` is the column that holds the groups. In a folder, a subfolder named as a class gives the label."""
     if not isinstance(data, str | os.PathLike):
         if by:
             raise AlterscopeError(Reason.INVALID_ARGUMENT, f"by is {by!r}, and only a table has columns")
-        members = [
-            Member(image, str(image if isinstance(image, str | os.PathLike) else n))
-            for n, image in enumerate(data)
-        ]
+        members = [_listed(image, number) for number, image in enumerate(data)]
     elif Path(data).is_dir():
         members = _folder(Path(data), by, classes)
     elif Path(data).is_file():
@@ -56,6 +55,12 @@ def list_cohort(data: Cohort, by: str | None, classes: list[str]) -> list[Member
             reason, f"the cohort has {len(members):,} images; it needs from 1 to {MAX_COHORT:,}"
         )
     return members
+
+
+def _listed(image: Source | Member, number: int) -> Member:
+    if isinstance(image, Member):
+        return image
+    return Member(image, str(image if isinstance(image, str | os.PathLike) else number))
 
 
 def _folder(folder: Path, by: str | None, classes: list[str]) -> list[Member]:

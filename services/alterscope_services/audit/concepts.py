@@ -8,7 +8,6 @@ import scipy
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.audit.cohort import Cohort
 from alterscope_services.audit.evidence import Evidence, find_evidence
-from alterscope_services.audit.reliance import LEANS
 from alterscope_services.core.estimates import Estimate, mean
 from alterscope_services.core.imaging.detail import GREY
 from alterscope_services.core.steps import Steps
@@ -18,6 +17,7 @@ FEWEST_PATCHES = 3  # in a concept; the members of a smaller group join the near
 EFFECT_WEIGHT = (
     10  # so that a mark's patches, whose effect is several times the others', part from them first
 )
+DECISIVE = 0.35  # a patch is a sixteenth of the picture; an honest model's best go a third of the way or less
 APART = 3  # groups whose mean descriptors are nearer than this are one concept
 
 
@@ -38,6 +38,10 @@ class Concept:
     def strength(self) -> float:
         """A mark decides both ways. A sharp patch can turn a blurred image, but removing one can't."""
         return min(self.removing.value, self.pasting.value)
+
+    @property
+    def is_decisive(self) -> bool:
+        return self.strength >= DECISIVE
 
     @property
     def is_bold(self) -> bool:
@@ -65,7 +69,7 @@ def find_concepts(cohort: Cohort, images: int) -> Steps[list[Concept]]:
         ]
     concepts.sort(key=lambda concept: -concept.strength)
     # Where a mark has a fixed place, its absence is as decisive as it is. The mark is the bolder of the two.
-    return sorted(concepts, key=lambda concept: concept.strength < LEANS or not concept.is_bold)
+    return sorted(concepts, key=lambda concept: not (concept.is_decisive and concept.is_bold))
 
 
 def _describe(image: np.ndarray, evidence: Evidence) -> np.ndarray:

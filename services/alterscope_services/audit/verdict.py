@@ -66,14 +66,13 @@ def _reliance(audit: Audit) -> list[Finding]:
         for name, advice in ADVICE.items()
         if shares[name].value >= LEANS
     ]
-    patterns = [concept for concept in audit.concepts if concept.strength >= LEANS]
+    patterns = [concept for concept in audit.concepts if concept.is_decisive]
     # A patch can hold only what isn't colour or sharpness, so it can't outweigh the rest.
     weighed += [(min(c.strength, shares["structure"].value), _pattern(audit, c)) for c in patterns[:1]]
     findings = [finding for _, finding in sorted(weighed, key=lambda entry: -entry[0])]
-    if shares["structure"].value >= LEANS and not patterns:
-        marks = (
-            "A quick audit doesn't look for marks." if audit.is_quick else "No one small pattern decides it."
-        )
+    if shares["structure"].value - sum(concept.strength for concept in patterns[:1]) >= LEANS:
+        marks = "That pattern is only a part of it." if patterns else "No one small pattern decides it."
+        marks = "A quick audit doesn't look for marks." if audit.is_quick else marks
         text = (
             f"The model {'also ' if findings else ''}relies on structure: {shares['structure']} of the gap "
             f"between its answers is neither colour nor sharpness. {marks}"
@@ -124,7 +123,7 @@ def _confounders(audit: Audit) -> list[Finding]:
         return []
     scores = agreement.scores[""]
     text = (
-        f"The labels can be told without the disease. The {agreement.measure} of "
+        f"The labels can be told without seeing any structure. The {agreement.measure} of "
         f"{', of '.join(f'{name} is {scores[name]}' for name in telling)}; "
         f"that of {CONSTANT} is {scores[CONSTANT]}."
     )

@@ -42,7 +42,8 @@ def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Ge
         strategy, _ = STRATEGIES[asked.strategy]
         structure = yield from try_structure(case, strategy, asked.samples, asked.alternatives, rng)
     if structure.sharper and not sharpness.convinces:
-        sharpness = max(sharpness, structure.sharper, key=lambda factor: (factor.convinces, factor.share))
+        better = max(sharpness, structure.sharper, key=lambda f: f.best.margin if f.best else -np.inf)
+        sharpness = replace(better, share=max(sharpness.share, structure.sharper.share))
     factors = _share_out(colour, sharpness, structure.factor)
 
     if asked.strategy != pb.STRATEGY_MINIMAL and structure.edit:

@@ -67,19 +67,25 @@ def try_structure(
 
 
 def _try_sharper(redrawing: Redrawing) -> Factor | None:
-    """Lost detail can't be brought back, but it can be invented. Degrading it again must undo the turn."""
+    """Lost detail can't be brought back. The proof is that a drawing, degraded to match, no longer turns it.
+
+    The picture is the original with only the finest detail of that drawing, whose shapes may be others.
+    """
     if not redrawing.degradation:
         return None
     case = redrawing.case
-    sharp = replace(redrawing.judge(redrawing.sketch), cause=pb.CAUSE_SHARPNESS)
+    sharp = redrawing.judge(redrawing.sketch)
     degraded = redrawing.judge(replace(redrawing.sketch, degradation=redrawing.degradation))
+    detail = np.subtract(sharp.image, degraded.image, dtype=np.int16)
+    shown = case.judge(pb.CAUSE_SHARPNESS, (case.original + detail).clip(0, 255).astype(np.uint8))
     share = case.share(sharp.margin - max(degraded.margin, case.goal.start))
     note = (
-        f"The same structures, drawn clean and sharp, give {answer(case, sharp)}. "
-        f"That drawing, {redrawing.degradation} to match the original, gives {answer(case, degraded)}."
+        f"With invented fine detail it says {answer(case, shown)}. "
+        f"A clean redrawing gives {answer(case, sharp)}, and that drawing, "
+        f"{redrawing.degradation} to match the original, gives {answer(case, degraded)}."
     )
     return Factor(
-        pb.CAUSE_SHARPNESS, note, sharp, share, share >= DECISIVE and degraded.margin <= 0 < sharp.margin
+        pb.CAUSE_SHARPNESS, note, shown, share, share >= DECISIVE and degraded.margin <= 0 < shown.margin
     )
 
 

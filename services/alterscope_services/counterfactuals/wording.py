@@ -38,7 +38,8 @@ def _what_turned_it(case: Case, finding: Finding, is_published: bool) -> str:
         )
     if finding.outcome == pb.OUTCOME_NOT_FOUND:
         missed = f"No edit turned it to {case.goal}; the closest try is {after}."
-        return missed if finding.cause == pb.CAUSE_STRUCTURE else f"{missed} It rests mostly on {cause}."
+        note = next(factor.note for factor in finding.factors if factor.cause == finding.cause)
+        return missed if finding.cause == pb.CAUSE_STRUCTURE else f"It rests on {cause}. {note} {missed}"
     if finding.cause == pb.CAUSE_REDRAWING:
         return f"With {redrawn} it says {after}, but any redrawing turns it, so no drawn shape is the reason."
     if is_published and finding.cause == pb.CAUSE_SHARPNESS:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from alterscope_services.core.estimates import Estimate, mean
-from alterscope_services.core.imaging.change import ssim as ssim
 
 
 def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
