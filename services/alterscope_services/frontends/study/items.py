@@ -155,7 +155,11 @@ class Builder:
     def _explained(self, path: Path, model: Model, method: str, title: str) -> dict[str, np.ndarray]:
         """One model's row of pictures, by caption. No probability is shown, since it would mark the model."""
         edit = self._client.counterfactual(path, model.name, frames=2, alternatives=0)
-        outcome = f"synthetic, turned to {edit.target}" if edit.found else "synthetic; no change turned it"
+        outcome = (
+            f"synthetic, turned to {edit.target} by {edit.cause}"
+            if edit.found
+            else "synthetic, and no counterfactual"
+        )
         _, mapped = _as_seen(path, self._client.explain(path, model.name, method=method))
         return {
             f"{title} says {edit.original_prediction.label}": edit.original,

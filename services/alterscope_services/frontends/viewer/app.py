@@ -1,45 +1,62 @@
-"""The viewer's routes. The page sends the image with each call, so the server keeps nothing."""
+"""The viewer's routes. The page sends the image with each call, so the server keeps none."""
 
 import asyncio
-import dataclasses
 import functools
-import json
-from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import unquote
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from alterscope import AlterscopeError, Reason, aio
-from alterscope.client import OnProgress
+from alterscope import AlterscopeError, Reason, Region
 from alterscope.wire import MAX_IMAGE_BYTES
 from alterscope_services.core.imaging.jpeg import preview
-from alterscope_services.core.serving.rpc import typed
 from alterscope_services.frontends.viewer import payloads
+from alterscope_services.frontends.viewer.audits import audit_routes
+from alterscope_services.frontends.viewer.backend import Backend, failure
+from alterscope_services.frontends.viewer.library import Library
+from alterscope_services.frontends.viewer.slides import slide_routes
+from alterscope_services.frontends.viewer.streams import stream
 from alterscope_services.frontends.web import read_body
 
-FRAMES = 21
+FRAMES = 21  # of a trajectory: steps of 5%
 
 
 async def _subject(
-    request: Request, model: str, frame: int | None = None, allow: bool = False, dicom: bool = False
+    request: Request,
+    model: str,
+    frame: int | None = None,
+    x: int = 0,
+    y: int = 0,
+    width: int | None = None,
+    height: int = 0,
+    allow: bool = False,
+    dicom: bool = False,
+    image_name: Annotated[str, Header()] = "",  # a proxy would log it in a URL
 ) -> dict[str, Any]:
-    image = await read_body(request, MAX_IMAGE_BYTES)
-    return {"image": image, "model": model, "frame": frame, "allow_out_of_domain": allow, "dicom": dicom}
+    return {
+        "image": await read_body(request, MAX_IMAGE_BYTES),
+        "model": model,
+        "name": unquote(image_name),
+        "frame": frame,
+        "region": None if width is None else Region(x, y, width, height),
+        "allow_out_of_domain": allow,
+        "dicom": dicom,
+    }
 
 
 Subject = Annotated[dict[str, Any], Depends(_subject)]
 
 
-def create_viewer(client: aio.Client) -> FastAPI:
+def create_viewer(backend: Backend, library: Library) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.exception_handler(AlterscopeError)
     async def refuse(request: Request, error: AlterscopeError) -> Response:
-        return JSONResponse(_failure(error), 400)
+        return JSONResponse(failure(error), 400)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_malformed(request: Request, error: RequestValidationError) -> Response:
@@ -48,9 +65,12 @@ def create_viewer(client: aio.Client) -> FastAPI:
             request, AlterscopeError(Reason.INVALID_ARGUMENT, f"{problem['loc'][-1]}: {problem['msg']}")
         )
 
-    @app.get("/api/models")
-    async def models() -> list[dict[str, Any]]:
-        return [dataclasses.asdict(model) for model in await client.models() if model.classifies]
+    @app.post("/api/start")
+    async def start() -> Response:
+        return stream(
+            lambda _: backend.call(lambda client: client.models()),
+            lambda models: {"models": payloads.models(models), "slides": library.slide_names},
+        )
 
     @app.get("/api/samples/photograph")
     def photograph() -> Response:
@@ -58,69 +78,56 @@ def create_viewer(client: aio.Client) -> FastAPI:
 
     @app.get("/api/samples/drawn")
     async def drawn(model: str, label: str, seed: int = 0) -> Response:
-        return Response((await client.generate(model, label=label, seed=seed)).png, media_type="image/png")
+        sample = await backend.call(lambda client: client.generate(model, label=label, seed=seed))
+        return Response(sample.png, media_type="image/png")
+
+    @app.post("/api/open")
+    async def open_image(request: Request, frame: int = 0) -> Response:
+        image = await read_body(request, MAX_IMAGE_BYTES)
+        return JSONResponse({"result": await asyncio.to_thread(payloads.source, image, frame)})
 
     @app.post("/api/classify")
     async def classify(subject: Subject) -> Response:
-        present = functools.partial(payloads.classification, image=subject["image"])
-        return _stream(lambda progress: client.classify(**subject), present)
+        return stream(
+            lambda _: backend.call(lambda client: client.classify(**subject, brief=True)),
+            payloads.classification,
+        )
 
     @app.post("/api/counterfactual")
-    async def counterfactual(subject: Subject, target: str | None = None, seed: int = 0) -> Response:
-        call = functools.partial(client.counterfactual, **subject, target=target, seed=seed, frames=FRAMES)
-        return _stream(lambda progress: call(progress=progress), payloads.counterfactual)
+    async def counterfactual(
+        subject: Subject, target: str | None = None, value: float | None = None, seed: int = 0
+    ) -> Response:
+        asked: dict[str, Any] = subject | {"target": target, "value": value, "seed": seed, "frames": FRAMES}
+        return stream(
+            lambda progress: backend.call(lambda client: client.counterfactual(**asked, progress=progress)),
+            payloads.dicom if subject["dicom"] else payloads.counterfactual,
+        )
 
     @app.post("/api/explain")
-    async def explain(subject: Subject, method: str = "scim", target: str | None = None) -> Response:
-        call = functools.partial(client.explain, **subject, method=method, target=target)
-        return _stream(lambda progress: call(progress=progress), payloads.explanation)
+    async def explain(subject: Subject, method: str, target: str | None = None) -> Response:
+        asked: dict[str, Any] = subject | {"method": method, "target": target}
+        return stream(
+            lambda progress: backend.call(lambda client: client.explain(**asked, progress=progress)),
+            payloads.dicom if subject["dicom"] else payloads.explanation,
+        )
 
     @app.post("/api/atlas")
     async def atlas(model: str, samples: int | None = None) -> Response:
-        return _stream(
-            lambda progress: client.atlas(model, samples=samples, progress=progress), payloads.atlas
+        return stream(
+            lambda progress: backend.call(
+                lambda client: client.atlas(model, samples=samples, progress=progress)
+            ),
+            payloads.atlas,
         )
 
+    app.include_router(audit_routes(backend, library), prefix="/api")
+    app.include_router(slide_routes(backend, library), prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
-
-
-def _stream(
-    call: Callable[[OnProgress], Awaitable[Any]], present: Callable[[Any], payloads.Payload]
-) -> Response:
-    """Lines of JSON: progress, and last the result or the error. If the browser hangs up, the work stops."""
-
-    async def lines() -> AsyncIterator[str]:
-        loop, updates = asyncio.get_running_loop(), asyncio.Queue[payloads.Payload]()
-
-        def progress(stage: str, fraction: float) -> None:
-            loop.call_soon_threadsafe(updates.put_nowait, {"stage": stage, "fraction": fraction})
-
-        async def work() -> None:
-            try:
-                updates.put_nowait({"result": await asyncio.to_thread(present, await call(progress))})
-            except Exception as error:
-                updates.put_nowait(
-                    _failure(error if isinstance(error, AlterscopeError) else typed(error, "the viewer"))
-                )
-
-        task = asyncio.create_task(work())
-        try:
-            while "stage" in (update := await updates.get()):
-                yield json.dumps(update) + "\n"
-            yield json.dumps(update) + "\n"
-        finally:
-            task.cancel()
-
-    return StreamingResponse(lines(), media_type="application/x-ndjson")
-
-
-def _failure(error: AlterscopeError) -> payloads.Payload:
-    return {"reason": error.reason, "error": error.message}
 
 
 @functools.cache
 def _photograph() -> bytes:
     from skimage.data import retina
 
-    return preview(retina(), 2048)
+    return preview(retina(), payloads.PREVIEW_SIDE)

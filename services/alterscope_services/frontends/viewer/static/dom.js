@@ -19,15 +19,42 @@ export function press(group, isChosen) {
   [...group.children].forEach((button, index) => button.setAttribute("aria-pressed", isChosen(button, index)));
 }
 
-export function fill(select, names, chosen) {
-  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+const drawnFrom = new WeakMap();
+
+// Builds a node's children only if what they are made from has changed, so that focus and open menus survive a draw.
+export function children(node, sources, build) {
+  const before = drawnFrom.get(node);
+  if (before?.length === sources.length && sources.every((source, index) => source === before[index])) return;
+  drawnFrom.set(node, sources);
+  node.replaceChildren(...build());
 }
 
-export const percent = (p) => (p > 0.999 ? ">99.9%" : p < 0.001 ? "<0.1%" : `${(100 * p).toFixed(1)}%`);
-export const verdict = ({ label, probabilities }) => `${label} (${percent(probabilities[label])})`;
-
-export function download(name, content, type) {
-  const link = element("a", { href: URL.createObjectURL(new Blob([content], { type })), download: name });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 10000);
+export function fill(select, names, index) {
+  children(select, names, () => names.map((name) => new Option(name, name)));
+  if (select.selectedIndex !== index) select.selectedIndex = index;
 }
+
+// A field follows the state, except while it is being typed in.
+export function put(field, value) {
+  if (document.activeElement !== field) field.value = value ?? "";
+}
+
+// Assigning even the same source would load a picture or a frame again.
+export function source(node, property, value) {
+  if (drawnFrom.get(node) !== value) node[property] = value;
+  drawnFrom.set(node, value);
+}
+
+export function colourKey({ picture, words }) {
+  const caption = element("figcaption", {}, ...words.map((word) => element("span", {}, word)));
+  return element("figure", { className: "key" }, element("img", { src: picture, alt: "Colour key" }), caption);
+}
+
+export function percent(probability) {
+  if (probability > 0.999) return ">99.9%";
+  return probability < 0.001 ? "<0.1%" : `${(100 * probability).toFixed(1)}%`;
+}
+
+export const score = (model, value) => (model.task === "regression" ? `${Number(value.toPrecision(4))}` : percent(value));
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -1,135 +1,110 @@
-// The case, the tabs and the keyboard.
+// Draws the page from its state: the model, the tabs, and the call that is waited for. Also the keyboard.
 import { atlas } from "./atlas.js";
 import { attribution } from "./attribution.js";
-import { abandon, call, cancel } from "./calls.js";
+import { audit } from "./audit.js";
+import { cancel, need, needing, retry } from "./calls.js";
 import { counterfactual } from "./counterfactual.js";
-import { $, download, element, fill, percent } from "./dom.js";
-import { Pane } from "./pane.js";
+import { $, capital, fill, source } from "./dom.js";
+import { drawDownloads } from "./downloads.js";
+import { change, drawImages, imageKeys, subjectOf } from "./images.js";
+import { slides } from "./slides.js";
+import { drawWith, state, update } from "./state.js";
 
-const TABS = { counterfactual, attribution, atlas };
-const models = await (await fetch("api/models")).json();
-const atlases = new Map();
-let model, tab = "counterfactual", current = null, shown = null;
+// A tab's `draw` returns its `result` or a `hint`, `what` that result is, and the `question` if it is about an image.
+const TABS = { counterfactual, attribution, slides, audit, atlas };
+const CARD_STYLE = "<base target=_blank><style>body { margin: 8px 20px; font: 15px/1.45 system-ui, sans-serif } th, td { padding: 3px 14px 3px 0; text-align: left } pre { white-space: pre-wrap }</style>";
+let keys = {}; // of the tab that is shown
+let settled = null; // the last choices that gave a result, which Cancel goes back to
 
-function fail({ error, reason }, again) {
-  const frames = /choose a frame|^frame is/.test(error), outside = reason === "OUT_OF_DOMAIN";
-  const plain = outside ? `this image is unlike those that ${model.name} was trained on, so it gets no prediction. Check the model` : error;
-  $("message").textContent = `${plain[0].toUpperCase()}${plain.slice(1)}.`;
-  $("frame-choice").hidden = !frames;
-  $("again").textContent = outside ? "Go on anyway" : frames ? "Open" : "Try again";
-  $("again").onclick = () => {
-    if (outside) current.subject.allow = true;
-    if (frames) current.subject.frame = $("frame").value;
-    again();
+function drawModel(model, { models, slides: slideNames }) {
+  fill($("model"), models.map(({ name }) => name), models.indexOf(model));
+  $("caution").textContent = model.caution;
+  $("about").onclick = () => {
+    source($("card-page"), "srcdoc", CARD_STYLE + (model.card || "<p>This model has no card.</p>"));
+    $("card").showModal();
   };
-  $("error").hidden = false;
-}
-
-function open(file, name) {
-  current = { file, name, subject: { model: model.name }, classified: null, choices: {}, results: new Map() };
-  $("case").hidden = true;
-  if (tab === "atlas") tab = "attribution";
-  refresh();
-}
-
-async function classify() {
-  const result = await call("classify", current.subject, current.file, (failure) => fail(failure, refresh));
-  if (!result) return false;
-  current.classified = result;
-  $("name").textContent = current.name;
-  $("thumbnail").replaceChildren(new Pane().show(result.picture, "", result.isSynthetic));
-  $("probabilities").replaceChildren(...model.classes.map((label) => {
-    const value = result.prediction.probabilities[label], name = element(label === result.prediction.label ? "strong" : "span", {}, label);
-    return element("div", {}, name, percent(value), element("progress", { value, max: 1, ariaLabel: label }));
-  }));
-  $("outside").hidden = !current.subject.allow;
-  $("case").hidden = false;
-  return true;
-}
-
-function parameters() {
-  const view = TABS[tab];
-  return view.needsImage ? { ...current.subject, ...view.defaults?.(model), ...current.choices[tab] } : { model: model.name };
-}
-
-// Bring the page in line with the model, the image, the tab and its choices. With `keep`, the old result stays meanwhile.
-async function refresh(keep = false) {
-  abandon();
-  if (!TABS[tab].worksWith(model)) tab = "attribution";
-  const view = TABS[tab];
   for (const button of document.querySelectorAll("[role=tab]")) {
-    button.disabled = !TABS[button.dataset.tab].worksWith(model);
-    button.ariaSelected = button.dataset.tab === tab;
-    if (!keep) $(button.dataset.tab).hidden = true;
+    button.ariaSelected = button.dataset.tab === state.tab;
+    button.hidden = button.dataset.tab === "slides" && !slideNames.length;
   }
-  if (!keep) [shown, $("summary").textContent, $("downloads").hidden] = [null, "", true];
-  $("empty").hidden = !view.needsImage || current !== null;
-  if (view.needsImage && (!current || !(current.classified || (await classify())))) return;
-
-  const asked = parameters(), results = view.needsImage ? current.results : atlases, key = JSON.stringify([tab, asked]);
-  const result = results.get(key) ?? (await call(view.call, asked, view.needsImage ? current.file : null, (failure) => fail(failure, () => refresh(keep))));
-  if (!result) return;
-  results.set(key, result);
-  shown = { result, asked };
-  view.show(result, { model, classified: current?.classified });
-  $("summary").textContent = result.summary;
-  $("dicom").hidden = !(view.needsImage && current.classified.isDicom);
-  $(tab).hidden = $("downloads").hidden = false;
+  const address = `#${new URLSearchParams({ model: model.name, tab: state.tab })}`;
+  if (location.hash !== address) history.replaceState(null, "", address);
 }
 
-async function openSample(url, name) {
-  const response = await fetch(url);
-  if (response.ok) open(await response.blob(), name);
-  else fail(await response.json(), () => openSample(url, name));
+function drawTab() {
+  const served = need({ route: "start" });
+  if (!served) return;
+  const model = served.models.find(({ name }) => name === state.model) ?? served.models[0];
+  state.model = model.name;
+  if (!Object.hasOwn(TABS, state.tab) || (state.tab === "slides" && !served.slides.length)) {
+    state.tab = model.counterfactuals ? "counterfactual" : "attribution";
+  }
+  drawModel(model, served);
+
+  const tab = TABS[state.tab], subject = tab.needsImage && state.image ? subjectOf(model) : null;
+  const isReady = !tab.needsImage || Boolean(subject?.answer);
+  for (const name of Object.keys(TABS)) $(name).hidden = name !== state.tab || !isReady;
+  const shown = isReady ? tab.draw(model, subject, served.slides) : { hint: state.image ? "" : "Choose an image or a sample to begin." };
+  drawImages(model, subject ?? shown.subject);
+  drawDownloads(model, subject, shown);
+  $("summary").textContent = shown.result?.summary ?? "";
+  $("empty").textContent = shown.hint ?? "";
+  keys = { ...imageKeys, ...(shown.result || tab === slides ? tab.keys : {}) };
+  if (settled?.tab !== tab || settled.answer !== subject?.answer) settled = null;
+  if (shown.result && subject) settled = { tab, answer: subject.answer, state: { method: state.method, choices: state.choices } };
 }
 
-function chooseModel(name) {
-  model = models.find((candidate) => candidate.name === name);
-  fill($("model"), models.map((candidate) => candidate.name), name);
-  const drawn = (model.generates ? model.classes : []).map((label) => {
-    let seed = 0;
-    const url = () => `api/samples/drawn?${new URLSearchParams({ model: name, label, seed: seed++ })}`;
-    return element("button", { onclick: () => openSample(url(), `Synthetic ${label}`) }, `Synthetic ${label}`);
-  });
-  const photograph = element("button", { onclick: () => openSample("api/samples/photograph", "Sample photograph") }, "Sample photograph");
-  $("samples").replaceChildren(...(model.locator ? [photograph] : []), ...drawn);
-  if (current) open(current.file, current.name);
-  else refresh();
+function drawFailure(call) {
+  const { error, reason } = call.failure, { images, name = images?.length === 1 && images[0].name } = call.question;
+  const isOutside = reason === "OUT_OF_DOMAIN", needsRegion = isOutside || reason === "NOT_LOCATED";
+  const words = isOutside ? `this image is unlike those that ${state.model} was trained on, so it gets no prediction. Check the model` : error.replace(/\.$/, "");
+  $("message").textContent = `${name && reason !== "CANCELLED" ? `${name}: ${words}` : capital(words)}.`;
+  $("again").textContent = isOutside ? "Go on anyway" : "Try again";
+  $("again").onclick = () => (isOutside ? change(state.image, { allowed: state.model }) : retry(call));
+  $("mend").hidden = !needsRegion;
 }
 
-for (const [name, view] of Object.entries(TABS)) {
-  view.connect((choice) => {
-    current.choices[name] = { ...current.choices[name], ...choice };
-    refresh(true);
-  });
+function draw() {
+  const call = needing(drawTab);
+  $("working").hidden = !call || Boolean(call.failure);
+  $("error").hidden = !call?.failure;
+  if (!call) return;
+  $("empty").textContent = "";
+  if (call.failure) return drawFailure(call);
+  $("stage").textContent = call.stage;
+  if (call.fraction) $("progress").value = call.fraction;
+  else $("progress").removeAttribute("value");
 }
-for (const button of document.querySelectorAll("[role=tab]")) button.onclick = () => { tab = button.dataset.tab; refresh(); };
-$("model").onchange = () => chooseModel($("model").value);
-$("file").onchange = () => {
-  const [file] = $("file").files;
-  if (file) open(file, file.name);
-  $("file").value = "";
-};
-$("cancel").onclick = cancel;
-$("report").onclick = () => download(`${tab}.html`, shown.result.report, "text/html");
-$("dicom").onclick = async () => {
-  const result = await call(TABS[tab].call, { ...shown.asked, dicom: true }, current.file, (failure) => fail(failure, $("dicom").onclick));
-  if (result) download(`${tab}-dicom.zip`, Uint8Array.from(atob(result.dicom), (c) => c.charCodeAt(0)), "application/zip");
-};
-document.ondragover = document.ondragleave = document.ondrop = (event) => {
-  event.preventDefault();
-  document.body.classList.toggle("dragging", event.type === "dragover");
-  const file = event.type === "drop" && event.dataTransfer.files[0];
-  if (file) open(file, file.name);
-};
+
+function stop() {
+  cancel();
+  update(settled?.state);
+}
+
+function fromAddress() {
+  const { model = null, tab = null } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  return { model, tab, choices: {} };
+}
+
+// Whether the focused control has a use of its own for the key.
+function isTaken({ key, target }) {
+  if (key.startsWith("Arrow")) return target.matches("input:not([type=file]), select");
+  return target.matches(key === " " ? "button:focus-visible, input, select" : "input[type=number], select");
+}
+
+for (const button of document.querySelectorAll("[role=tab]")) button.onclick = () => update({ tab: button.dataset.tab });
+$("model").onchange = () => update({ model: $("model").value, choices: {}, audit: null });
+$("cancel").onclick = stop;
+$("mend").onclick = () => $("draw-region").click();
+window.onhashchange = () => update(fromAddress());
 document.onkeydown = (event) => {
-  if (event.key === "Escape") return cancel();
-  const ownKey = event.target.matches(event.key.startsWith("Arrow") ? "input:not([type=file]), select" : event.key === " " ? "button:focus-visible, input, select" : "input[type=number], select");
-  const action = shown && !ownKey && !event.ctrlKey && !event.metaKey && !event.altKey && TABS[tab].keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  if (!action) return;
+  if (document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Escape") return stop();
+  const action = keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+  if (!action || isTaken(event)) return;
   event.preventDefault();
   action();
 };
 
-if (models.error) fail(models, () => location.reload());
-else chooseModel(models[0].name);
+Object.assign(state, fromAddress());
+drawWith(draw);

@@ -1,5 +1,5 @@
 // A captioned picture, and a zoom that several share.
-import { element } from "./dom.js";
+import { clamp, element, source } from "./dom.js";
 
 export class Pane {
   constructor() {
@@ -12,26 +12,35 @@ export class Pane {
   }
 
   show(picture, caption, isSynthetic) {
-    Object.assign(this.image, { src: picture, alt: caption });
+    source(this.image, "src", picture);
+    this.image.alt = caption;
     this.caption.textContent = caption;
     this.label.hidden = !isSynthetic;
     return this.figure;
   }
 }
 
+const KEY_STEP = 1.4, WHEEL_STEP = 1.2, LARGEST_SCALE = 24;
+
+// The keys that zoom, and a button for each.
+export function zoomControls(buttons, by, fit) {
+  const keys = { "-": () => by(1 / KEY_STEP), "+": () => by(KEY_STEP), "=": () => by(KEY_STEP), 0: fit };
+  for (const [key, text, ariaLabel] of [["-", "−", "Zoom out"], ["+", "+", "Zoom in"], [0, "Fit", "Fit"]]) {
+    buttons.append(element("button", { onclick: keys[key], ariaLabel }, text));
+  }
+  return keys;
+}
+
 export class Zoom {
   // The view is a scale and the picture's corner, in widths and heights of the window.
   constructor(panes, buttons) {
     this.panes = panes;
-    this.keys = { "-": () => this.by(1 / 1.4), "+": () => this.by(1.4), "=": () => this.by(1.4), 0: () => this.set(1, 0, 0) };
-    for (const [key, text, ariaLabel] of [["-", "−", "Zoom out"], ["+", "+", "Zoom in"], [0, "Fit", "Fit"]]) {
-      buttons.append(element("button", { onclick: this.keys[key], ariaLabel }, text));
-    }
+    this.keys = zoomControls(buttons, (factor) => this.by(factor), () => this.set(1, 0, 0));
     for (const { window } of panes) {
       window.addEventListener("wheel", (event) => {
         event.preventDefault();
         const box = window.getBoundingClientRect();
-        this.by(event.deltaY < 0 ? 1.2 : 1 / 1.2, (event.clientX - box.x) / box.width, (event.clientY - box.y) / box.height);
+        this.by(event.deltaY < 0 ? WHEEL_STEP : 1 / WHEEL_STEP, (event.clientX - box.x) / box.width, (event.clientY - box.y) / box.height);
       }, { passive: false });
       window.onpointerdown = (event) => window.setPointerCapture(event.pointerId);
       window.onpointermove = (event) => {
@@ -41,14 +50,23 @@ export class Zoom {
     this.set(1, 0, 0);
   }
 
+  // Another picture starts whole.
+  follow(subject) {
+    if (subject !== this.subject) this.set(1, 0, 0);
+    this.subject = subject;
+  }
+
   by(factor, u = 0.5, v = 0.5) {
-    const scale = Math.min(Math.max(this.scale * factor, 1), 24), change = scale / this.scale;
+    const scale = clamp(this.scale * factor, 1, LARGEST_SCALE), change = scale / this.scale;
     this.set(scale, u - (u - this.x) * change, v - (v - this.y) * change);
   }
 
   set(scale, x, y) {
-    const inside = (offset) => Math.min(0, Math.max(1 - scale, offset));
+    const inside = (offset) => clamp(offset, 1 - scale, 0);
     Object.assign(this, { scale, x: inside(x), y: inside(y) });
-    for (const { sheet } of this.panes) sheet.style.transform = `translate(${100 * this.x}%, ${100 * this.y}%) scale(${scale})`;
+    for (const { sheet } of this.panes) {
+      sheet.style.transform = `translate(${100 * this.x}%, ${100 * this.y}%) scale(${scale})`;
+      sheet.style.setProperty("--scale", scale);
+    }
   }
 }
