@@ -105,6 +105,19 @@ def test_a_slide_of_real_size_is_no_decompression_bomb(tmp_path, bigtiff):
         assert slide.tile(Region(side - 9, side - 9, 9, 9)).getcolors() == [(81, (244, 244, 244))]
 
 
+def test_an_ome_slide_may_have_a_label_but_no_second_scene(tmp_path):
+    def write(name):
+        with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+            for image, metadata in ((IMAGE[:200, :200], {"Name": name}), (IMAGE, {"PhysicalSizeX": 0.5})):
+                file.write(image, tile=(TILE, TILE), subifds=1, metadata=metadata)
+                file.write(reduced(image, 2), tile=(TILE, TILE), subfiletype=1)
+        return tmp_path / "a.ome.tif"
+
+    check(write("label image"))
+    with fails("UNREADABLE_IMAGE", "2 focal planes, times or scenes"):
+        open_slide(write("scene 2"))
+
+
 def test_a_cut_pyramid_says_so(tmp_path):
     path = write_pyramid(tmp_path / "a.tif", IMAGE, compression="jpeg")
     path.write_bytes(path.read_bytes()[:-900])

@@ -146,6 +146,12 @@ def test_a_jpeg_decides_its_own_colour_space(header, options):
     assert np.abs(np.asarray(decode(content), int) - PICTURE).mean() < 3
 
 
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_ycbcr_is_known_without_a_marker(subsampling):
+    jpeg = encode(PICTURE, "JPEG", quality=98, subsampling=subsampling)
+    assert np.array_equal(decode(compressed(jpeg[:2] + jpeg[jpeg.index(b"\xff\xdb") :])), decode(jpeg))
+
+
 def test_signed_values_survive_an_unsigned_codestream():
     values = GREY.astype(np.int16) - 128
     stream = imagecodecs.jpeg2k_encode(values.view(np.uint16) & 4095, bitspersample=12, reversible=True)

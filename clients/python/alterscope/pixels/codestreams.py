@@ -67,7 +67,7 @@ def _read_jpeg(content: bytes) -> Codestream:
         raise unreadable("the JPEG data is damaged, or in a retired hierarchical process")
     frame, codec = segments[marker], FRAME_MARKERS[marker]
     bits, height, width, components = struct.unpack_from(">BHHB", frame)
-    names, samplings = frame[6::3], frame[7::3]
+    names, samplings, quantisers = frame[6::3], frame[7::3], frame[8::3]
     adobe = segments.get(ADOBE, b"")
     colours: Literal["RGB", "YCbCr"] | None = None
     if codec == "JPEG":
@@ -78,6 +78,10 @@ def _read_jpeg(content: bytes) -> Codestream:
         elif adobe.startswith(b"Adobe"):
             colours = "YCbCr" if adobe[11] else "RGB"
         elif segments.get(JFIF, b"").startswith(b"JFIF") or segments.get(EXIF, b"").startswith(b"Exif"):
+            colours = "YCbCr"
+        elif (
+            len(set(quantisers)) > 1
+        ):  # encoders give chroma a coarser table, and red, green and blue the same
             colours = "YCbCr"
     return Codestream(content, codec, width, height, components, bits, colours)
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import logging
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,6 +34,7 @@ COLOUR_SAMPLES = {
     PHOTOMETRIC.SEPARATED: 4,
 }
 ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+ASSOCIATED = re.compile("label|macro|overview|thumbnail", re.IGNORECASE)  # a slide's other pictures
 MAX_PAGES = 10_000  # each costs time to parse, before any limit on pixels applies
 
 
@@ -54,7 +56,7 @@ def find_planes(tiff: tifffile.TiffFile) -> list["Plane"]:
         if tiff.is_ome or tiff.is_imagej or tiff.is_qpi or tiff.is_shaped:
             series = max(tiff.series, key=lambda series: series.keyframe.size)
             if "C" in series.axes or series.kind in ("ome", "qpi"):
-                peers = [other for other in tiff.series if other.shape == series.shape]
+                peers = [other for other in tiff.series if other is series or _is_scene(other, series)]
                 return [plane for peer in peers for plane in planes_of(peer)]
         pages += [child for page in pages for child in page.pages or ()]  # SubIFDs
         largest = max(pages, key=_area)
@@ -83,6 +85,15 @@ def _is_frame(page: Any, largest: Any) -> bool:
         page.is_reduced or page.is_mask or page.tags.valueof("SubfileType") == tifffile.OFILETYPE.REDUCEDIMAGE
     )
     return not marked and not is_reduction(page, largest)
+
+
+def _is_scene(series: Any, largest: Any) -> bool:
+    """Whether a series is another picture of the specimen. Beside a pyramid, only a pyramid is."""
+    if ASSOCIATED.search(series.name) or is_reduction(series.keyframe, largest.keyframe):
+        return False
+    return len(series.levels) > 1 or (
+        len(largest.levels) == 1 and series.keyframe.is_tiled == largest.keyframe.is_tiled
+    )
 
 
 def is_reduction(page: Any, full: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import cast
 from alterscope.errors import AlterscopeError
 from alterscope.pixels.refusals import reading, unreadable
 from alterscope.slides.slide import Slide
+from alterscope.wire import MAX_IMAGE_BYTES
 
 __all__ = [
     "WHOLE_SLIDE_UID",
@@ -106,7 +107,9 @@ def _is_slide(path: Path, in_doubt: bool) -> bool:
 
             return is_tiff_slide(path)
         return _series_uid(path) is not None
-    except Exception:  # a damaged header, or a missing library
+    except ModuleNotFoundError:  # too large to send, so opening it had better say what to install
+        return in_doubt or path.stat().st_size > MAX_IMAGE_BYTES
+    except Exception:  # a damaged header
         return in_doubt
 
 

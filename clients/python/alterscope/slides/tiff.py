@@ -48,7 +48,7 @@ def open_tiff_slide(path: Path) -> Slide:
         if tiff.is_scn or tiff.is_bif:
             raise unreadable("the slide's metadata, which places its tiles, is damaged or of an unknown kind")
         full, *others = find_planes(tiff)
-        if same := [other for other in others if other.size == full.size]:
+        if same := [other for other in others if tiff.is_ome or other.size == full.size]:
             raise unreadable(
                 f"the slide has {1 + len(same)} focal planes, times or scenes; export the one that you want"
             )
