@@ -1,12 +1,15 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from alterscope.tables import read_table
 from samples import encode, texture
 from support import run
 
@@ -58,9 +61,47 @@ def test_a_rerun_skips_only_what_is_finished_and_unchanged(client, folder):
 
 def test_another_images_result_is_not_replaced(client, folder, tmp_path):
     (folder / "b/x.png").write_bytes(encode(texture("stripes")))
-    classify(client, folder / "a/x.png", "-o", tmp_path / "out")
-    assert "--force" in classify(client, folder / "b/x.png", "-o", tmp_path / "out", status=1).stderr
+    classify(client, "x.png", "-o", "../../out", cwd=folder / "a")
+    assert "--force" in classify(client, "x.png", "-o", "../../out", cwd=folder / "b", status=1).stderr
     assert json.loads((tmp_path / "out/x.png.classify/record.json").read_text())["label"] == "dots"
+
+
+def test_every_input_is_done_or_reported_and_no_output_is_an_input(client, folder, tmp_path):
+    (tmp_path / "far").mkdir()
+    for name in ("é" * 122 + "a.png", "é" * 122 + "b.png"):  # 249 bytes
+        (tmp_path / "far" / name).write_bytes(encode(texture("dots")))
+    for name, target in {"linked": tmp_path / "far", "loop": folder, "broken": tmp_path / "gone"}.items():
+        (folder / name).symlink_to(target)
+    for killed in ("a/x.png.counterfactual", "old/a/x.tif.scim"):
+        (folder / killed).mkdir(parents=True)
+        (folder / killed / "synthetic-frame-01.png").write_bytes(encode(texture("dots")))
+    result = classify(client, folder, "-o", folder / "b", status=1)
+    assert [line.split(":")[1] for line in result.stderr.splitlines()] == [f" {folder}/broken"]
+    assert len(result.stdout.splitlines()) == len(list(folder.glob("b/*/*/record.json"))) == 5
+
+
+def test_a_folders_run_has_one_table_and_one_page(client, folder, tmp_path):
+    out, odd = tmp_path / "out", "=1+1 <b>#?.png"
+    (folder / odd).write_bytes(encode(texture("dots")))
+    (folder / "broken.jpg").write_text("text")
+    run("explain", "a/x.png", "--model", "tiny", "--server", client.address, "-o", out, cwd=folder)
+    assert not (out / "index.html").exists()
+    classify(client, ".", "-o", out, cwd=folder, status=1)
+    rows = {(row["image"], row["analysis"]): row for row in read_table(out / "results.csv", "image")}
+    assert len(rows) == 6
+    assert rows["broken.jpg", "classify"]["error"]
+    assert rows[f"'{odd}", "classify"]["label"] == rows["a/x.png", "scim"]["target"] == "dots"
+    saved = json.loads((out / "a/x.tif.classify/record.json").read_text())
+    assert float(rows["a/x.tif", "classify"]["probability: stripes"]) == saved["probabilities"]["stripes"]
+    assert "x.tif" in (out / "a/x.tif.classify/report.html").read_text()
+    page = (out / "index.html").read_text()
+    links = re.findall(r'(?:href|src)="(.*?)"', page)
+    assert "<b>" not in page and len(links) == 7
+    assert all((out / unquote(urlsplit(link).path)).is_file() for link in links)
+
+    (out / "results.csv").write_text("my own")
+    assert "--force" in classify(client, folder, "-o", out, status=1).stderr
+    assert (out / "results.csv").read_text() == "my own"
 
 
 def test_a_bundles_folder_is_a_model(tiny, folder):

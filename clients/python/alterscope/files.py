@@ -2,20 +2,42 @@
 
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".svs"}
+IMAGE_SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"),
+    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".btf", ".tf8", ".qptiff"),
+}
+MRXS_INDEX = "Slidedat.ini"  # its folder holds the data of the slide beside it
 
 
 def find_images(folder: Path) -> list[Path]:
-    """List the images under a folder, in a fixed order. Hidden files and folders are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-        and (path.suffix.lower() in IMAGE_SUFFIXES or _starts_like_an_image(path))
-    )
+    """List the images under a folder, in a fixed order. Links are followed, and hidden names passed over.
+
+    A broken link, or a folder that can't be listed, is in the list, so that reading it reports that.
+    """
+    return sorted(_search(folder, frozenset())) if folder.is_dir() else []
+
+
+def _search(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:  # a link back up
+        return
+    try:
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except OSError:
+        yield folder
+        return
+    if any(entry.name == MRXS_INDEX for entry in entries):
+        return
+    for entry in entries:
+        path = folder / entry.name
+        if not os.access(path, os.F_OK):
+            yield path
+        elif entry.is_dir():
+            yield from _search(path, above | {real})
+        elif path.suffix.lower() in IMAGE_SUFFIXES or _starts_like_an_image(path):
+            yield path
 
 
 def _starts_like_an_image(path: Path) -> bool:
