@@ -70,7 +70,7 @@ def bearer(token_file: File, token: str | None = None) -> dict[str, str]:
     """The header that carries the token, or else the file's, if there is one."""
     token = token or (read_secret(token_file) or b"").decode("utf-8-sig", "replace").strip()
     if not (token.isascii() and token.isprintable()):
-        raise AlterscopeError(Reason.INVALID_ARGUMENT, "the token's file must hold one line of ASCII")
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "the token must be one line of ASCII")
     return {"authorization": f"Bearer {token}"} if token else {}
 
 

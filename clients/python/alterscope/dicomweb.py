@@ -1,10 +1,18 @@
 """Fetching an image from a PACS."""
 
 import io
+from http import HTTPStatus
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from alterscope.connection import is_loopback
+from alterscope.connection import bearer, is_loopback
 from alterscope.errors import AlterscopeError, Reason, not_installed
+
+if TYPE_CHECKING:
+    from requests import Response
+
+TRIES = 3  # of a PACS that is busy or out of reach
+PAUSE_MILLISECONDS = 200  # it doubles after each
 
 
 def fetch_instance(
@@ -27,17 +35,45 @@ def fetch_instance(
     except ModuleNotFoundError as error:
         raise not_installed(error) from None
 
+    answers: list[Response] = []
+    file = io.BytesIO()
     with Session() as session:
-        session.verify, session.trust_env = authority or True, not is_loopback(urlsplit(url).hostname or "")
-        headers, buffer = {"Authorization": f"Bearer {token}"} if token else None, io.BytesIO()
+        session.verify = authority or True
+        session.hooks["response"].append(lambda answer, **_: answers.append(answer))
         try:
-            pacs = DICOMwebClient(url.rstrip("/"), session, headers=headers, timeout=timeout)
-            pacs.retrieve_instance(study, series, instance).save_as(buffer)
-        except RequestException as error:  # its text holds the UIDs
-            cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-            raise AlterscopeError(
-                Reason.UNAVAILABLE, f"the PACS didn't send the instance ({cause})"
-            ) from None
-        except ValueError:
+            session.trust_env = not is_loopback(urlsplit(url).hostname or "")
+            pacs = DICOMwebClient(url.rstrip("/"), session, headers=bearer(None, token), timeout=timeout)
+            pacs.set_http_retry_params(max_attempts=TRIES, wait_exponential_multiplier=PAUSE_MILLISECONDS)
+            pacs.retrieve_instance(study, series, instance).save_as(file)
+        except AlterscopeError:
+            raise
+        except Exception as error:  # the library raises many types, and their text holds the UIDs
+            if (
+                isinstance(error, RequestException)
+                and error.response is None
+                and not isinstance(error, ValueError)
+            ):
+                raise _not_sent(Reason.UNAVAILABLE, type(error).__name__) from None
+            if answers:
+                raise _fault_of(answers[-1]) from None
             raise AlterscopeError(Reason.INVALID_ARGUMENT, "the URL or a UID is malformed") from None
-    return buffer.getvalue()
+    return file.getvalue()
+
+
+def _fault_of(answer: "Response") -> AlterscopeError:
+    status = answer.status_code
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return _not_sent(Reason.UNAUTHENTICATED, f"HTTP {status}; check the token")
+    if status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+        return _not_sent(Reason.UNREADABLE_IMAGE, f"HTTP {status}: it has no such instance at that URL")
+    if status != HTTPStatus.OK:
+        return _not_sent(Reason.UNAVAILABLE, f"HTTP {status}")
+    if "html" in answer.headers.get("Content-Type", "").lower():
+        return _not_sent(
+            Reason.UNAUTHENTICATED, "it sent a web page, such as a login; check the token and URL"
+        )
+    return _not_sent(Reason.UNREADABLE_IMAGE, "its answer isn't one DICOM file")
+
+
+def _not_sent(reason: Reason, cause: str) -> AlterscopeError:
+    return AlterscopeError(reason, f"the PACS didn't send the instance ({cause})")
