@@ -7,7 +7,10 @@ mkdir -p "$home"
 
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-  chromium dcmtk dicom3tools iproute2 openssl orthanc orthanc-dicomweb prometheus > /dev/null
+  chromium dcmtk dicom3tools iproute2 openssl orthanc orthanc-dicomweb prometheus \
+  default-jdk-headless libgeronimo-annotation-1.3-spec-java libgoogle-common-protos-java libgrpc-java libguava-java \
+  libnetty-java libnetty-tcnative-java libperfmark-java libprotobuf-java \
+  protobuf-compiler protobuf-compiler-grpc-java-plugin > /dev/null
 
 [ -x "$home/kubernetes/bin/kubectl" ] ||
   micromamba create -q -y -p "$home/kubernetes" -c conda-forge etcd kubernetes-client kubernetes-server
