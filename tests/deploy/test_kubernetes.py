@@ -70,6 +70,9 @@ def test_each_overlay_is_accepted_under_the_restricted_policy(kubectl, folder, o
         pod for pod in pods if "nvidia.com/gpu" in pod["spec"]["containers"][0]["resources"]["limits"]
     ]
     assert {pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in with_gpu} == on_gpu
+    for item in (item for item in yaml.safe_load_all(text) if item["kind"] == "Deployment"):
+        if rolling := item["spec"]["strategy"].get("rollingUpdate"):  # a GPU must be freed before it is taken
+            assert rolling["maxUnavailable"] == (1 if item["spec"]["template"] in with_gpu else 0)
     assert with_gpu == [pod for pod in pods if pod["spec"].get("tolerations")]
     assert all(pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"] for pod in pods)
     assert "PodSecurity" in apply(kubectl, text.replace("runAsNonRoot: true", "runAsNonRoot: false")).stderr

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 from urllib.parse import urlencode
 
 import numpy as np
@@ -39,8 +40,29 @@ def test_the_dockerfile_lints_and_composes_gateway_is_configured():
     )
 
 
+def test_a_gpu_that_mig_has_split_is_reported_by_its_slice(monkeypatch):
+    def memory(device):
+        if device != ("gpu", 1):
+            raise OSError("Insufficient Permissions")
+        return SimpleNamespace(used=3, total=4)
+
+    driver = Mock(NVMLError=OSError, nvmlDeviceGetMemoryInfo=memory)
+    driver.nvmlDeviceGetCount.return_value = 1
+    driver.nvmlDeviceGetHandleByIndex.return_value = "gpu"
+    driver.nvmlDeviceGetMaxMigDeviceCount.return_value = 7
+    driver.nvmlDeviceGetMigDeviceHandleByIndex = lambda gpu, number: (gpu, number)
+    monkeypatch.setitem(sys.modules, "pynvml", driver)
+    assert [(s.labels, s.value) for family in GpuMemory().collect() for s in family.samples] == [
+        ({"gpu": "0/1"}, 3),
+        ({"gpu": "0/1"}, 4),
+    ]
+    driver.nvmlInit.side_effect = OSError("Driver Not Loaded")
+    assert not any(family.samples for family in GpuMemory().collect())
+
+
 def test_a_real_prometheus_answers_every_query_of_the_dashboard(tile, tmp_path, monkeypatch):
     driver = SimpleNamespace(  # stands in for NVIDIA's library
+        NVMLError=OSError,
         nvmlInit=int,
         nvmlShutdown=int,
         nvmlDeviceGetCount=lambda: 1,

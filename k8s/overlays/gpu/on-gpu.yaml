@@ -3,6 +3,8 @@ kind: Deployment
 metadata:
   name: any
 spec:
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}  # or the new pod would wait for ever for the old one's GPU
   template:
     spec:
       tolerations:

@@ -10,6 +10,8 @@ patches:
       metadata:
         name: any
       spec:
+        strategy:
+          rollingUpdate: {maxUnavailable: 0}
         template:
           spec:
             tolerations: null

@@ -4,6 +4,8 @@ kind: Deployment
 metadata:
   name: alterscope-triton
 spec:
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}  # or the new pod would wait for ever for the old one's GPU
   selector:
     matchLabels: {app.kubernetes.io/component: triton}
   template:

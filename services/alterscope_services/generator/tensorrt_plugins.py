@@ -2,6 +2,8 @@
 
 from typing import Tuple  # noqa: UP035  TensorRT reads these annotations
 
+import numpy as np
+import numpy.typing as npt
 import tensorrt.plugin as plugin
 import torch
 
@@ -33,24 +35,23 @@ def _bias_activate(
         kernels.launch_bias_activate(*map(_view, (x, scale, noise, strength, bias, outputs[0])))
 
 
+# `steps` holds up, down and pad. TensorRT 10.16 reads a scalar attribute in a way that NumPy 2.4 refuses.
 @plugin.register(f"{kernels.NAMESPACE}::resample")
-def _describe_resample(x: plugin.TensorDesc, up: int, down: int, pad: int) -> plugin.TensorDesc:
+def _describe_resample(x: plugin.TensorDesc, steps: npt.NDArray[np.int64]) -> plugin.TensorDesc:
     count, channels, height, width = (x.shape_expr[axis] for axis in range(4))
-    sides = (kernels.resampled_side(side, up, down, pad) for side in (height, width))
+    sides = (kernels.resampled_side(side, *steps.tolist()) for side in (height, width))
     return plugin.from_shape_expr((count, channels, *sides), dtype=x.dtype)
 
 
 @plugin.impl(f"{kernels.NAMESPACE}::resample")
 def _resample(
     x: plugin.Tensor,
-    up: int,
-    down: int,
-    pad: int,
+    steps: npt.NDArray[np.int64],
     outputs: Tuple[plugin.Tensor],  # noqa: UP006
     stream: int,
 ) -> None:
     with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
-        kernels.launch_resample(_view(x), _view(outputs[0]), up, down, pad)
+        kernels.launch_resample(_view(x), _view(outputs[0]), *steps.tolist())
 
 
 def _view(tensor: plugin.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ import torch
 
 import alterscope
 from alterscope_services.core.bundles.catalog import Catalog
-from alterscope_services.core.engines.engine import Engines
+from alterscope_services.core.engines.engine import SUFFIXES, Engines
 from alterscope_services.core.engines.export import to_half
 from alterscope_services.core.engines.network import Network
 from alterscope_services.core.engines.onnx_runtime import OnnxEngine
@@ -63,6 +63,17 @@ def assert_serves_like_the_default(client, tile, monkeypatch, **settings):
 def test_torchscript_is_served(client, tile, tmp_path, monkeypatch):
     run("export", "colon", "--format", "torchscript", "-o", tmp_path)
     assert_serves_like_the_default(client, tile, monkeypatch, engine="torchscript", exports=tmp_path)
+    for network in exported_networks(COLON):  # like a GPU, the meta device won't mix with the CPU
+        script = torch.jit.load(tmp_path / f"{network.export_name}{SUFFIXES['torchscript']}")
+        for module in script.modules():
+            for name, weight in [
+                *module.named_parameters(recurse=False),
+                *module.named_buffers(recurse=False),
+            ]:
+                setattr(module, name, weight.to("meta"))
+        assert 'value="cpu"' not in str(script.inlined_graph)
+        outputs = script(*(torch.empty(2, *shape, device="meta") for shape in network.build()[1]))
+        assert outputs[0].is_meta
 
 
 def test_onnx_files_are_served(client, tile, repository, tmp_path, monkeypatch):
@@ -130,6 +141,8 @@ def test_the_plugin_graph_has_a_node_for_each_special_operation():
     ]
     assert sorted(node.op_type for node in nodes) == ["bias_activate"] * 13 + ["resample"] * 8
     assert all(onnx.helper.get_node_attr_value(node, "plugin_namespace") == b"alterscope" for node in nodes)
+    steps = {tuple(onnx.helper.get_node_attr_value(n, "steps")) for n in nodes if n.op_type == "resample"}
+    assert steps == {(1, 1, 1), (2, 1, 2)}
 
 
 def test_the_gpu_kernels_match_their_references():

@@ -1,6 +1,8 @@
 """What Prometheus scrapes. No label holds anything that a caller sent but the name of a served model."""
 
+import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -27,15 +29,30 @@ IMAGES = Counter("alterscope_images", "Images that reached the domain check.", [
 
 
 class GpuMemory(Collector):
+    """A GPU that MIG has split is reported by its slices. What the driver won't tell is left out."""
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         import pynvml
 
-        pynvml.nvmlInit()
         used = GaugeMetricFamily("alterscope_gpu_memory_used_bytes", "By all processes.", labels=["gpu"])
         total = GaugeMetricFamily("alterscope_gpu_memory_size_bytes", "Of the device.", labels=["gpu"])
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            memory = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(index))
-            used.add_metric([str(index)], memory.used)
-            total.add_metric([str(index)], memory.total)
-        pynvml.nvmlShutdown()
+        with contextlib.suppress(pynvml.NVMLError), contextlib.ExitStack() as stack:
+            pynvml.nvmlInit()
+            stack.callback(pynvml.nvmlShutdown)
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                for name, memory in _memories(pynvml, index).items():
+                    used.add_metric([name], memory.used)
+                    total.add_metric([name], memory.total)
         yield from (used, total)
+
+
+def _memories(nvml: Any, index: int) -> dict[str, Any]:
+    gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+    with contextlib.suppress(nvml.NVMLError):  # under MIG, a container may not ask about the whole GPU
+        return {str(index): nvml.nvmlDeviceGetMemoryInfo(gpu)}
+    slices = {}
+    for number in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        with contextlib.suppress(nvml.NVMLError):  # an empty slot, or another container's
+            device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, number)
+            slices[f"{index}/{number}"] = nvml.nvmlDeviceGetMemoryInfo(device)
+    return slices

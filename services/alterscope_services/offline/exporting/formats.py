@@ -25,6 +25,7 @@ from alterscope_services.core.settings import Settings
 from alterscope_services.encoder.servicer import ENCODER
 from alterscope_services.generator.blueprints import generator_networks
 from alterscope_services.offline.exporting.plugins import export_with_plugins
+from alterscope_services.offline.exporting.torchscript import export_torchscript
 
 Shapes = list[tuple[int, ...]]
 
@@ -65,11 +66,10 @@ def _candidates(
 ) -> Iterator[tuple[bytes, Engine, float]]:
     """Files to try in turn, each with an engine of it and its tolerance."""
     if kind == "torchscript":
-        buffer = io.BytesIO()
+        content = export_torchscript(module, shapes)
         with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, and says so
-            torch.jit.save(torch.jit.trace(module, tuple(torch.rand(2, *shape) for shape in shapes)), buffer)
-            script = torch.jit.load(io.BytesIO(buffer.getvalue()))
-        yield buffer.getvalue(), TorchEngine(script, settings), TOLERANCE
+            script = torch.jit.load(io.BytesIO(content))
+        yield content, TorchEngine(script, settings), TOLERANCE
     elif kind == "tensorrt":
         trt = load_tensorrt(network.blueprint.plugins)
         custom = plugins and network.blueprint.plugins

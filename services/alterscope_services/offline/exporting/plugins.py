@@ -20,14 +20,14 @@ class PluginNodes:
     @staticmethod
     def resample(x: Tensor, up: int, down: int, pad: int) -> Tensor:
         sides = [resampled_side(side, up, down, pad) for side in x.shape[2:]]
-        return _node("resample", [x], [*x.shape[:2], *sides], up=up, down=down, pad=pad)
+        return _node("resample", [x], [*x.shape[:2], *sides], steps=[up, down, pad])
 
 
 def export_with_plugins(synthesis: nn.Module, shapes: list[tuple[int, ...]]) -> bytes:
     return export_onnx(use_operations(synthesis, PluginNodes), shapes, dynamic=True)
 
 
-def _node(name: str, inputs: list[Tensor], shape: list[int], **numbers: int) -> Tensor:
+def _node(name: str, inputs: list[Tensor], shape: list[int], **numbers: list[int]) -> Tensor:
     attributes: dict[str, Any] = {"plugin_namespace": NAMESPACE, **numbers}
     return torch.onnx.ops.symbolic(
         f"{NAMESPACE}::{name}", inputs, attributes, dtype=inputs[0].dtype, shape=shape, version=1
