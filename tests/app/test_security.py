@@ -127,7 +127,8 @@ def test_a_planted_id_reaches_no_log_metric_error_or_temporary_file(tiny, tmp_pa
         for name, content in files.items():
             (tmp_path / name).write_bytes(content)
             try:
-                seen.append(client.explain(tmp_path / name, "tiny", dicom=name.endswith("dcm")).html)
+                page = client.explain(tmp_path / name, "tiny", dicom=name.endswith("dcm")).html
+                seen.append(page.replace(name, ""))  # the caller's own report names its file, and no tag
             except AlterscopeError as error:
                 seen.append(error.message)
         with fails("UNKNOWN_MODEL", "PLANTED"):
