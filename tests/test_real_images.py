@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 from skimage import data as samples
 from skimage.metrics import peak_signal_noise_ratio
@@ -15,11 +16,11 @@ def split(data, name, label="*"):
     return sorted(data.glob(f"{name}/test/{label}/*"))
 
 
-def test_colon_accuracy(client, data):
-    assert (
-        np.mean([client.classify(path, "colon").label == path.parent.name for path in split(data, "colon")])
-        >= 0.97
-    )
+def test_colon_is_right_on_its_own_tiles_and_takes_them(client, data):
+    paths = split(data, "colon")
+    results = [client.classify(path, "colon", allow_out_of_domain=True) for path in paths]
+    assert np.mean([r.label == path.parent.name for r, path in zip(results, paths, strict=True)]) >= 0.97
+    assert np.mean([result.out_of_domain for result in results]) <= 0.02
 
 
 def test_glaucoma_auc_and_crops_are_left_alone(client, data):
@@ -74,6 +75,18 @@ def test_images_from_elsewhere_pass_the_domain_check(client, data):
         for path in data.glob("fundus-whole/*.jpg")
     ]
     assert np.mean([not result.out_of_domain for result in eyes]) >= 0.9
+
+
+def test_colon_refuses_other_tissue(client, data):
+    def answers(images):
+        results = [client.classify(image, "colon", allow_out_of_domain=True) for image in images]
+        return [None if result.out_of_domain else result.label for result in results]
+
+    others = [path for kind in ("stroma", "adipose", "lympho") for path in split(data, "colon-tissues", kind)]
+    skin = tifffile.imread(data / "slides/skin.svs", key=0)
+    tiles = [skin[y : y + 224, x : x + 224] for y in range(0, 2700, 224) for x in range(0, 1900, 224)]
+    for images in (others, [tile for tile in tiles if (tile.min(2) < 200).mean() > 0.4]):
+        assert answers(images).count("adenocarcinoma") <= 0.05 * len(images)
 
 
 WRONG = {

@@ -16,9 +16,10 @@ BLOCKS = 8  # of 12
 FROZEN_BLOCKS = 2
 SHRINKING = 2
 FLAT = 0.02  # added to a channel's variance, so that an empty picture's noise isn't blown up
+BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 
 default_cfgs = generate_default_cfgs(
-    {"compact_dinov2.lvd142m": {"input_size": (3, 224, 224), "fixed_input_size": True}}
+    {"compact_dinov2.lvd142m": {"hf_hub_id": f"timm/{BACKBONE}", "fixed_input_size": True}}
 )
 
 
@@ -41,9 +42,7 @@ def compact_dinov2(
     pretrained: bool = False, num_classes: int = 2, img_size: Any = 224, **_: Any
 ) -> nn.Module:
     shrunken = [side // SHRINKING for side in timm.layers.to_2tuple(img_size)]
-    model: Any = timm.create_model(
-        "vit_small_patch14_dinov2.lvd142m", pretrained, num_classes=num_classes, img_size=tuple(shrunken)
-    )
+    model: Any = timm.create_model(BACKBONE, pretrained, num_classes=num_classes, img_size=tuple(shrunken))
     model.patch_embed = StandardisedPatches(model.patch_embed.proj)
     model.blocks = model.blocks[:BLOCKS]
     model.norm = nn.LayerNorm(model.embed_dim)

@@ -20,11 +20,13 @@ def describe(planes: np.ndarray, texture: np.ndarray) -> dict[str, np.ndarray]:
     return {"texture": texture, "colour": np.column_stack([hue, *np.log([saturation, brightness, contrast])])}
 
 
-def ood_score(domain: dict[str, np.ndarray], descriptors: dict[str, np.ndarray]) -> np.ndarray:
+def ood_score(
+    domain: dict[str, np.ndarray], descriptors: dict[str, np.ndarray], outputs: np.ndarray
+) -> np.ndarray:
     """The out-of-distribution score, where 1 is the domain's edge: the largest that any check gives."""
     scores = [distance(domain, name, values) for name, values in descriptors.items()]
     if "refusal.hidden" in domain:
-        scores.append(1 + np.tanh(refusal_log_odds(domain, descriptors["texture"]) / 2))
+        scores.append(1 + np.tanh(refusal_log_odds(domain, descriptors["texture"], outputs) / 2))
     return np.max(scores, 0)
 
 
@@ -36,7 +38,13 @@ def distance(domain: dict[str, np.ndarray], name: str, values: np.ndarray) -> np
     return (np.linalg.norm(whitened, axis=2) / reaches).min(1)
 
 
-def refusal_log_odds(domain: dict[str, np.ndarray], texture: np.ndarray) -> np.ndarray:
-    """Positive for an image like those that the model was taught to refuse."""
-    hidden = (texture @ domain["refusal.hidden"] + domain["refusal.hidden_bias"]).clip(min=0)
-    return hidden @ domain["refusal.output"] + domain["refusal.output_bias"]
+def refusal_log_odds(domain: dict[str, np.ndarray], texture: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Positive for an image like those that it was taught to refuse. Each answer has its threshold."""
+    features = refusal_features(texture, outputs, domain["refusal.unit"])
+    hidden = (features @ domain["refusal.hidden"] + domain["refusal.hidden_bias"]).clip(min=0)
+    return hidden @ domain["refusal.output"] - domain["refusal.thresholds"][outputs.argmax(1)]
+
+
+def refusal_features(texture: np.ndarray, outputs: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The texture on a logarithmic scale beyond `unit`, and the outputs before any calibration."""
+    return np.column_stack([np.arcsinh(texture / unit), outputs, outputs.max(1)])

@@ -42,7 +42,9 @@ class Pass:
         rows = self.logits.tolist()
         if not self.bundle.has("domain"):
             return [Scores(logits=row) for row in rows]
-        distances = ood_score(_domain(self.bundle), describe(self.planes, self.texture)).tolist()
+        distances = ood_score(
+            _domain(self.bundle), describe(self.planes, self.texture), self.outputs
+        ).tolist()
         return [Scores(logits=row, strangeness=d) for row, d in zip(rows, distances, strict=True)]
 
 

@@ -180,15 +180,21 @@ def refusal(
     classifier: Annotated[
         str | None, typer.Option(help="The name or folder of the bundle to teach. Default: the output.")
     ] = None,
+    lenient: Annotated[
+        list[str] | None,
+        typer.Option(help="A class that does little harm if wrongly given: refuse it less readily."),
+    ] = None,
     augmentation: Augmentation = "photograph",
     about: About = None,
     force: Force = False,
 ) -> None:
     """Teach a bundle's domain check to refuse images like some examples, and to take those like DATA."""
-    from alterscope_services.offline.training.refusal import train_refusal
+    from alterscope_services.offline.training.refusal import Lesson, train_refusal
 
     bundle = _open_classifier(classifier, output)
-    announce(train_refusal(bundle, data, refuse, augmentation, origin(about), output, force))
+    announce(
+        train_refusal(bundle, Lesson(data, refuse, lenient or [], augmentation), origin(about), output, force)
+    )
 
 
 def _open_classifier(name: str | None, output: Path) -> "Bundle":

@@ -10,7 +10,7 @@ from alterscope_services.offline.datasets.dataset import Example
 from alterscope_services.offline.packaging.calibration import fit_calibration
 from alterscope_services.offline.packaging.card import Origin
 from alterscope_services.offline.packaging.site import calibrate_bundle
-from alterscope_services.offline.training.refusal import train_refusal
+from alterscope_services.offline.training.refusal import Lesson, train_refusal
 from alterscope_services.orchestrator.embedded import embedded_model
 from samples import CLASSES, encode, texture
 from support import fails, run
@@ -93,7 +93,7 @@ def test_examples_teach_what_to_refuse_and_change_no_answer(tiny, textures, tmp_
         return texture("dots", seed) // 2 + texture("stripes", seed) // 2
 
     old, refuse = Bundle.open(tiny), save(tmp_path, ["blends"], blend, count=30) / "blends"
-    new = train_refusal(old, textures, refuse, "photograph", ORIGIN, tmp_path / "new", False)
+    new = train_refusal(old, Lesson(textures, refuse, [], "photograph"), ORIGIN, tmp_path / "new", False)
     blends = [blend("", seed) for seed in range(300, 320)]
     usual = [texture(kind, seed) for kind in CLASSES for seed in range(300, 310)]
     assert outside(old, blends) <= 0.5

@@ -20,7 +20,9 @@ def fit_domain(train: dict[str, np.ndarray], held_out: dict[str, np.ndarray]) ->
     return storable(domain)
 
 
-def add_site(domain: dict[str, np.ndarray], site: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def add_site(
+    domain: dict[str, np.ndarray], site: dict[str, np.ndarray], outputs: np.ndarray
+) -> dict[str, np.ndarray]:
     """The domain, widened so that images like these lie inside it too."""
     domain = dict(domain)
     for name, values in site.items():
@@ -29,8 +31,8 @@ def add_site(domain: dict[str, np.ndarray], site: dict[str, np.ndarray]) -> dict
         domain[f"{name}.sites"] = np.vstack([*domain.get(f"{name}.sites", ()), centre])
         domain[f"{name}.reaches"] = np.array([*domain.get(f"{name}.reaches", ()), reach])
     if "refusal.hidden" in domain:
-        excess = np.quantile(refusal_log_odds(domain, site["texture"]), SITE_SHARE).clip(min=0)
-        domain["refusal.output_bias"] = domain["refusal.output_bias"] - excess
+        excess = np.quantile(refusal_log_odds(domain, site["texture"], outputs), SITE_SHARE).clip(min=0)
+        domain["refusal.thresholds"] = domain["refusal.thresholds"] + excess
     return storable(domain)
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from sklearn.model_selection import GroupKFold
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.classifier.domain import ood_score
+from alterscope_services.audit.stored import survey
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.heads import Head
+from alterscope_services.core.bundles.heads import Head, choose_head
 from alterscope_services.core.bundles.manifest import Calibration
 from alterscope_services.core.bundles.writer import check_destination
 from alterscope_services.core.estimates import proportion
@@ -21,6 +22,7 @@ from alterscope_services.offline.packaging.card import CARDS, MAX_IMAGES, Origin
 from alterscope_services.offline.packaging.domain import add_site
 from alterscope_services.offline.packaging.figures import headline, table
 from alterscope_services.offline.packaging.revising import Observer, revise
+from alterscope_services.offline.packaging.upgrade import MOST_IMAGES
 
 FEWEST = 5  # groups of each class; also the folds that test the fit
 LEAST_AUC = 0.6  # below it the model can't tell the site's classes apart, and no threshold will help
@@ -35,34 +37,44 @@ def calibrate_bundle(
     given = at_most(MAX_IMAGES, read_examples(data, bundle.classes, spec.task))
     examples = crop_to_discs(given) if spec.locator else given
     _check_counts(head, examples, data)
-    seen = Observer(bundle)(example.pixels(spec.preprocessing) for example in examples)
+    observe = Observer(bundle)
+    seen = observe(example.pixels(spec.preprocessing) for example in examples)
     if head.exclusive:
         _check_ranking(head, examples, seen.logits)
 
     # The figures after come from fits that didn't see the image's group.
     tested, inside = np.empty_like(seen.logits), np.ones(len(examples), bool)
-    domain = bundle.arrays("domain") if "domain.safetensors" in bundle.manifest.files else None
+    domain = bundle.arrays("domain") if bundle.has("domain") else None
     for rest, fold in GroupKFold(FEWEST).split(seen.logits, groups=[e.group for e in examples]):
         fitted = fit_calibration(head, seen.logits[rest], [examples[i] for i in rest], weights)
         tested[fold] = calibrated(seen.logits[fold], fitted)
         if domain:
-            known, new = ({k: v[part] for k, v in seen.descriptors.items()} for part in (rest, fold))
-            inside[fold] = ood_score(add_site(domain, known), new) <= 1
+            known = seen[rest]
+            inside[fold] = seen[fold].inside(add_site(domain, known.descriptors, known.outputs))
     before, after = headline(head, examples, seen.logits), headline(head, examples, tested)
     if domain:
-        before["passes the domain check"] = str(proportion(ood_score(domain, seen.descriptors) <= 1))
+        before["passes the domain check"] = str(proportion(seen.inside(domain)))
         after["passes the domain check"] = str(proportion(inside))
     figures = table({"before": before, "after": after})
 
     fitted = fit_calibration(head, seen.logits, examples, weights)
-    changes = {"calibration": _chained(spec.calibration, fitted)}
-    typical = {"typical_log_odds": [round(v / fitted.temperature, 3) for v in spec.typical_log_odds]}
-    manifest = bundle.manifest.model_copy(update={"classifier": spec.model_copy(update=changes | typical)})
+    typical = [round(value / fitted.temperature, 3) for value in spec.typical_log_odds]
+    spec = spec.model_copy(
+        update={"calibration": _chained(spec.calibration, fitted), "typical_log_odds": typical}
+    )
     section = CARDS.get_template("calibration.md").render(
         origin=origin, figures=figures, folds=FEWEST, missed=len(given) - len(examples)
     )
-    widened = add_site(domain, seen.descriptors) if domain else None
-    return revise(bundle, manifest, widened, section, output, force), figures
+    files = survey(
+        choose_head(spec, bundle.classes),
+        lambda images: calibrated(observe(images).logits, fitted),
+        np.stack([example.pixels(spec.preprocessing) for example in examples[:MOST_IMAGES]]),
+        calibrated(seen.logits[:MOST_IMAGES], fitted),
+    )
+    if domain:
+        files["domain.safetensors"] = safetensors.numpy.save(add_site(domain, seen.descriptors, seen.outputs))
+    manifest = bundle.manifest.model_copy(update={"classifier": spec})
+    return revise(bundle, manifest, files, section, output, force), figures
 
 
 def _chained(first: Calibration | None, second: Calibration) -> Calibration:

@@ -40,6 +40,7 @@ class Phase:
     classify: bool
     vary: bool
     realism: float  # the share of the adversarial weight that applies
+    averaging: float = AVERAGING
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class Gan(nn.Module):
 
         with torch.no_grad():
             for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
-                average.lerp_(current, 1 - AVERAGING)
+                average.lerp_(current, 1 - phase.averaging)
         return {name: loss.item() for name, loss in losses.items()} | {
             "gradient": norm,
             "ada": self.ada.probability.item(),

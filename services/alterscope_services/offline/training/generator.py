@@ -17,7 +17,7 @@ from alterscope_services.encoder.network import measure_palette
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, reorient, restain, to_tensor
 from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example
 from alterscope_services.offline.training.discriminator import Features
-from alterscope_services.offline.training.gan import Autoencoder, Batch, Gan, Phase
+from alterscope_services.offline.training.gan import AVERAGING, Autoencoder, Batch, Gan, Phase
 from alterscope_services.offline.training.parallel import rank
 from alterscope_services.offline.training.presets import adopt, specify_encoder, specify_generator, weigh
 from alterscope_services.offline.training.run import Run, Stateful
@@ -29,6 +29,7 @@ VARIETY_AFTER = 2000  # steps before z is made to matter; by then edits can buil
 HEAD_START = 10  # times sooner that those two come, from another bundle's generator and encoder
 DECAY = 0.3  # the share of the steps, at the end, over which the learning rate falls
 RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
+AVERAGED = 0.1  # the most of a run that the shipped weights average over
 FID_EVERY = 1000
 WHOLE_EVERY = 4  # among windows, every fourth batch has whole images, as serving will
 
@@ -125,9 +126,10 @@ def fit_generator(
             classify=window == size or number % 2 == 0,
             vary=number * haste > VARIETY_AFTER and number % WHOLE_EVERY > 0,
             realism=min(1, 0.1 + number * haste / REALISM),
+            averaging=min(AVERAGING, 1 - 1 / max(1, AVERAGED * steps)),
         )
         figures = gan.step(batch, phase, optimizers)
-        if not rank() and (number % FID_EVERY == 0 or number == steps):
+        if not rank() and steps > FID_EVERY and (number % FID_EVERY == 0 or number == steps):
             figures["FID"] = snapshots.consider(gan.average, number)
         return figures
 
@@ -143,6 +145,8 @@ def fit_generator(
     networks = bundle.manifest.files[bundle.classifier.file], recipe.start and recipe.start.hash
     run = Run(work, "generator", steps, recipe.seed, f"{recipe} {networks} {data.fingerprint}")
     run.loop(state, step, lambda: _sheet(gan.average, previews.draw(7, size, np.random.default_rng(0))))
+    if steps <= FID_EVERY:  # there was nothing to choose among
+        snapshots.best.load_state_dict(gan.average.state_dict())
     return snapshots
 
 

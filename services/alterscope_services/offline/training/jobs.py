@@ -50,7 +50,7 @@ from alterscope_services.offline.training.synthetic import draw_examples
 CPU = torch.device("cpu")
 GENERATOR_PARTS = ("generator", "encoder", "prior", "directions", "published")
 LEFT_OUT_EFFORT = 0.5  # a model that lacks a source sees each image half as often as the final one does
-DIRECTION_IMAGES = 6  # of each class
+DIRECTION_IMAGES = 12  # and at least two of each class
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     prior = fit_prior(
         model, batches, Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed)), recipe.start
     )
-    examples = at_most(DIRECTION_IMAGES * len(data.classes), data.train)
+    examples = at_most(max(DIRECTION_IMAGES, 2 * len(data.classes)), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
     files |= {
         "generator.safetensors": dump_weights(model.generator),

@@ -5,22 +5,24 @@ A Gaussian round the training images has to be wide enough for other labs, and s
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
+from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupShuffleSplit
 from sklearn.neural_network import MLPClassifier
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images
-from alterscope_services.classifier.domain import ood_score, refusal_log_odds
+from alterscope_services.classifier.domain import refusal_features, refusal_log_odds
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import Preprocessing
 from alterscope_services.core.bundles.writer import check_destination
-from alterscope_services.core.estimates import proportion
+from alterscope_services.core.estimates import Estimate, proportion
 from alterscope_services.core.imaging.arrays import from_planes
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, augment, to_tensor
 from alterscope_services.offline.datasets.dataset import (
@@ -32,40 +34,49 @@ from alterscope_services.offline.datasets.dataset import (
 )
 from alterscope_services.offline.datasets.discs import crop_dataset
 from alterscope_services.offline.datasets.sources import list_entries
-from alterscope_services.offline.packaging.card import CARDS, MAX_IMAGES, Origin
+from alterscope_services.offline.packaging.card import CARDS, Origin
 from alterscope_services.offline.packaging.domain import storable
-from alterscope_services.offline.packaging.revising import Observer, revise
+from alterscope_services.offline.packaging.revising import Observed, Observer, revise
 
 VIEWS = 1500  # of each side, at most
 VIEWS_OF_AN_IMAGE = 4
 PLAIN = 0.3  # the share of the views that aren't augmented
 ZOOM = (0.55, 1.3)  # examples to refuse seldom come at every scale that the model will meet
-HIDDEN = 128
+HIDDEN = 64
 DECAY = 1.0
+EPOCHS = 100
+STRICT, LENIENT = 0.7, 0.95  # how sure it must be to refuse; an odd tile from another lab should pass
 KEPT = 0.97  # the least share of the validation images that it lets pass
+MEASURED = 400  # images of each kind, at most
 FEWEST = 10  # images to refuse
 HELD_OUT = 0.15  # of their groups, where they have no test split
 
 
-def train_refusal(
-    bundle: Bundle, data: Path, refuse: Path, augmentation: str, origin: Origin, output: Path, force: bool
-) -> Bundle:
+@dataclass(frozen=True)
+class Lesson:
+    data: Path  # images to take
+    refuse: Path
+    lenient: Sequence[str]  # classes that do less harm when given to an image that should be refused
+    augmentation: str
+
+
+def train_refusal(bundle: Bundle, lesson: Lesson, origin: Origin, output: Path, force: bool) -> Bundle:
     check_destination(output, force)
     spec, domain = bundle.classifier, bundle.arrays("domain")
-    kinds, refused, unseen = read_refused(refuse)
-    accepted = read_dataset(data, bundle.classes, spec.task)
+    needed = _needed(bundle, lesson.lenient)
+    kinds, refused, unseen = read_refused(lesson.refuse)
+    accepted = read_dataset(lesson.data, bundle.classes, spec.task)
     accepted = crop_dataset(accepted) if spec.locator else accepted
     observe, how = Observer(bundle), spec.preprocessing
-    textures = [
-        observe(_views(examples, how, augmentation)).descriptors["texture"]
-        for examples in (accepted.train, refused)
-    ]
-    validation = observe(example.pixels(how) for example in at_most(MAX_IMAGES, accepted.validation))
-    domain = storable(domain | fit_refusal(textures[0], textures[1], validation.descriptors["texture"]))
 
-    def passed(examples: Sequence[Example]) -> object:
-        seen = observe(example.pixels(how) for example in at_most(MAX_IMAGES, examples))
-        return proportion(ood_score(domain, seen.descriptors) <= 1)
+    def plain(examples: Sequence[Example]) -> Observed:
+        return observe(example.pixels(how) for example in at_most(MEASURED, examples))
+
+    taken, others = (observe(_views(side, how, lesson.augmentation)) for side in (accepted.train, refused))
+    domain = storable(domain | fit_refusal(taken, others, plain(accepted.validation), needed))
+
+    def passed(examples: Sequence[Example]) -> Estimate:
+        return proportion(plain(examples).inside(domain))
 
     split, held_out = accepted.held_out
     rows = [
@@ -79,27 +90,45 @@ def train_refusal(
     section = CARDS.get_template("refusal.md").render(
         origin=origin, accepted=len(accepted.train), refused=len(refused), rows=rows
     )
-    return revise(bundle, bundle.manifest, domain, section, output, force)
+    files = {"domain.safetensors": safetensors.numpy.save(domain)}
+    return revise(bundle, bundle.manifest, files, section, output, force)
 
 
-def fit_refusal(accepted: np.ndarray, refused: np.ndarray, validation: np.ndarray) -> dict[str, np.ndarray]:
-    """From textures [N, D], the arrays that `refusal_log_odds` reads."""
-    textures = np.concatenate([accepted, refused]).astype(np.float64)
-    centre, spread = textures.mean(0), textures.std(0) + 0.1 * textures.std(0).mean() + 1e-9
-    counts = [len(accepted), len(refused)]
-    network = MLPClassifier([HIDDEN], alpha=DECAY, max_iter=300, random_state=0)
+def fit_refusal(
+    accepted: Observed, refused: Observed, validation: Observed, needed: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The arrays that `refusal_log_odds` reads. `needed` is the probability that refuses, for each output."""
+    unit = np.array([0.1 * np.abs(accepted.descriptors["texture"]).mean()])
+    sides = [
+        refusal_features(side.descriptors["texture"], side.outputs, unit) for side in (accepted, refused)
+    ]
+    features, counts = np.concatenate(sides).astype(np.float64), [len(side) for side in sides]
+    centre, spread = features.mean(0), features.std(0) + 0.01  # a dead channel must not dominate
+    network = MLPClassifier([HIDDEN], alpha=DECAY, max_iter=EPOCHS, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         balance = np.repeat(np.mean(counts) / np.array(counts), counts)
-        network.fit((textures - centre) / spread, np.repeat([0, 1], counts), balance)
+        network.fit((features - centre) / spread, np.repeat([0, 1], counts), balance)
     hidden = network.coefs_[0] / spread[:, None]
     arrays = {
+        "refusal.unit": unit,
         "refusal.hidden": hidden,
         "refusal.hidden_bias": network.intercepts_[0] - centre @ hidden,
         "refusal.output": network.coefs_[1][:, 0],
-        "refusal.output_bias": network.intercepts_[1],
+        "refusal.thresholds": logit(needed) - network.intercepts_[1],
     }
-    arrays["refusal.output_bias"] -= np.quantile(refusal_log_odds(arrays, validation), KEPT).clip(min=0)
+    odds = refusal_log_odds(arrays, validation.descriptors["texture"], validation.outputs)
+    arrays["refusal.thresholds"] += np.quantile(odds, KEPT).clip(min=0)
     return arrays
+
+
+def _needed(bundle: Bundle, lenient: Sequence[str]) -> np.ndarray:
+    if lenient and not (bundle.head.exclusive and bundle.head.outputs == len(bundle.classes)):
+        raise AlterscopeError(
+            Reason.UNSUPPORTED_BY_MODEL, "--lenient needs a multiclass model with an output for each class"
+        )
+    needed = np.full(bundle.head.outputs, STRICT)
+    needed[[bundle.class_index(name) for name in lenient]] = LENIENT
+    return needed
 
 
 def read_refused(data: Path) -> tuple[list[str], list[Example], list[Example]]:
