@@ -1,6 +1,7 @@
 """Small images and bundles for tests."""
 
 import io
+import itertools
 
 import numpy as np
 import pydicom
@@ -61,3 +62,15 @@ def dicom_file(dataset):
     buffer = io.BytesIO()
     dataset.save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()
+
+
+def every_map(explain, image, model, methods):
+    """Each method gives a map for some class, of the image or else of its negative, whatever the weights."""
+    for method in methods:
+        options = {"method": method, "samples": 4, "allow_out_of_domain": True}
+        cases = itertools.product([image, 255 - image], model.classes)
+        results = (explain(shown, target=target, **options) for shown, target in cases)
+        values = next((result.values for result in results if result.values.any()), np.zeros(1))
+        assert values.shape == tuple(model.input_shape), method
+        assert np.isfinite(values).all(), method
+        assert np.ptp(values) > 0, method

@@ -21,6 +21,7 @@ from alterscope.results import (
     Sample,
     StyleMixing,
 )
+from alterscope.wrapping import WrappedModel, wrap
 
 __all__ = [
     "AlterscopeError",
@@ -40,8 +41,10 @@ __all__ = [
     "Region",
     "Sample",
     "StyleMixing",
+    "WrappedModel",
     "aio",
     "connect",
     "fetch_instance",
     "local",
+    "wrap",
 ]

@@ -54,14 +54,13 @@ def readings(shape: Sequence[int], batch: int, image: Sequence[int]) -> Iterator
             yield from _of_tokens(order, sides[0], image)
 
 
-def proof_images(shape: Sequence[int]) -> Tensor:
-    """A normalised image, the same with its left half changed, and the same with its top half changed."""
-    channels, height, width = shape
-    noise = torch.randn(2, channels, BLOBS, BLOBS, generator=torch.Generator().manual_seed(0))
+def proof_images(height: int, width: int) -> Tensor:
+    """An image in 0..1, the same with its left half changed, and the same with its top half changed."""
+    noise = torch.rand(2, 3, BLOBS, BLOBS, generator=torch.Generator().manual_seed(0))
     base, other = F.interpolate(noise, (height, width), mode="bilinear")
     images = base.repeat(3, 1, 1, 1)
-    images[1, :, :, : width // 2] = 2 * other[:, :, : width // 2]
-    images[2, :, : height // 2] = 2 * other[:, : height // 2]
+    images[1, :, :, : width // 2] = other[:, :, : width // 2].round()
+    images[2, :, : height // 2] = other[:, : height // 2].round()
     return images
 
 

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.classifier.grids import Grid, convolutional, proof_images, prove, readings
+from alterscope_services.classifier.grids import Grid, convolutional, prove, readings
+from alterscope_services.classifier.operators import WEIGHING
 from alterscope_services.classifier.program import IMAGES, Program, Step, Value
 from alterscope_services.classifier.scoring import PIXELS
 
 INNER_CELL = 8 / 0.6  # SHAP's inner layer has cells of about 8 px, and none larger than this
+KEEPING_LAYOUT = {"add", "add_", "alias", "clone", "contiguous", "layer_norm"}
 
 
 class Layers:
@@ -23,8 +25,9 @@ class Layers:
     Whatever a layer's own layout, its features go in and out of here with the channels first.
     """
 
-    def __init__(self, program: Program, shape: Sequence[int]) -> None:
-        """`shape` is that of one normalised image, [C, H, W]."""
+    def __init__(self, program: Program, proofs: Tensor) -> None:
+        """`proofs` are the three `proof_images`, normalised."""
+        self._proofs, shape = proofs, proofs.shape[1:]
         self._program, self._image, self._batch = program, tuple(shape), program.batch or 1
         self._shapes = {IMAGES: (self._batch, *shape)}
         with torch.no_grad():
@@ -36,7 +39,8 @@ class Layers:
                 self._carrying.add(number)
                 if len(self._shapes.get(number, ())) > 2:
                     self._numbers |= {name: number for name in step.layers if name != PIXELS}
-        self._cuts = [number for number in self._find_cuts() if number in self._numbers.values()]
+        self._bottlenecks = self._find_cuts()  # with or without a name
+        self._cuts = [number for number in self._bottlenecks if number in self._numbers.values()]
         self._grids: dict[int, Grid | None] = {IMAGES: Grid((0, 1, 2, 3), 0, shape[1], shape[2])}
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -51,6 +55,17 @@ class Layers:
     def find_last(self) -> str:
         """The last layer whose grid reaches the logits. In a transformer that isn't the very last."""
         return self._name(self._usable[-1][0])
+
+    def find_last_norm(self) -> str:
+        """The norm that opens the block after the last layer, if there is such a block, as in a ViT."""
+        cut, norm = self._usable[-1][0], ""
+        for number, step in self._program.steps.items():
+            if number > cut and number in self._carrying:
+                if step.family in WEIGHING or number in self._cuts:
+                    break
+                if number in self._numbers.values() and self._shapes[number] == self._shapes[cut]:
+                    norm = self._name(number)
+        return norm if norm and self.grid(norm).rows else ""
 
     def find_inner(self) -> str:
         """The last layer that still has fine cells; in a network of one resolution, the middle one."""
@@ -139,11 +154,19 @@ class Layers:
         self._grids |= dict.fromkeys(candidates)
         if not any(candidates.values()):
             return
-        part = self._part(self._program.steps, [IMAGES], [n for n in candidates if candidates[n]])
+        part = self._part(self._program.steps, [IMAGES], sorted(n for n in candidates if candidates[n]))
         with torch.no_grad():
-            passes = [part.run([image.repeat(self._batch, 1, 1, 1)]) for image in proof_images(self._image)]
+            passes = [part.run([image.repeat(self._batch, 1, 1, 1)]) for image in self._proofs]
         for number, *outputs in zip(part.outputs, *passes, strict=True):
-            self._grids[number] = prove(candidates[number], outputs)
+            self._grids[number] = self._inherited(number) or prove(candidates[number], outputs)
+
+    def _inherited(self, number: int) -> Grid | None:
+        """Along a residual stream the layout stays, even where attention has spread a change everywhere."""
+        step = self._program.steps.get(number)
+        for used in step.uses(Value) if step and step.family in KEEPING_LAYOUT else ():
+            if used in self._bottlenecks and self._shapes.get(used) == self._shapes[number]:
+                return self._grids.get(used) or self._inherited(used)
+        return None
 
     def _number(self, name: str) -> int:
         if name not in self._numbers:

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.classifier.grids import proof_images
 from alterscope_services.classifier.layers import Layers
 from alterscope_services.classifier.program import Program
 from alterscope_services.classifier.program_file import load_program
-from alterscope_services.classifier.recording import EXAMPLES, module_names, record
+from alterscope_services.classifier.recording import module_names, record
 from alterscope_services.classifier.scoring import require_gradients
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.heads import Head, choose_head
 from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
 from alterscope_services.core.bundles.weights import dump_weights, load_weights
-
-LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow and torchvision
 
 _OPEN_LAYERS = weakref.WeakValueDictionary[Bundle, Layers]()
 
@@ -29,7 +28,7 @@ class Normalise(nn.Module):
 
     mean: Tensor
     std: Tensor
-    luma: Tensor
+    grey_shares: Tensor
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -37,11 +36,13 @@ class Normalise(nn.Module):
         for name in ("mean", "std"):
             values = getattr(preprocessing, name)[: preprocessing.channels]
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
-        self.register_buffer("luma", torch.tensor(LUMA).view(3, 1, 1), persistent=False)
+        self.register_buffer(
+            "grey_shares", torch.tensor(preprocessing.grey_shares).view(3, 1, 1), persistent=False
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         if self.drops_colour:
-            images = (images * self.luma).sum(1, keepdim=True)
+            images = (images * self.grey_shares).sum(1, keepdim=True)
         return ((images.flip(1) if self.bgr else images) - self.mean) / self.std
 
 
@@ -95,14 +96,18 @@ class Plain(nn.Sequential):
         super().__init__(Normalise(bundle.classifier.preprocessing), load_model(bundle), Logits(bundle.head))
 
 
-def create_model(spec: ClassifierSpec, classes: int, **arguments: Any) -> nn.Module:
+def create_model(spec: ClassifierSpec, classes: int) -> nn.Module:
+    return create_network(spec, choose_head(spec, [""] * classes).outputs)
+
+
+def create_network(spec: ClassifierSpec, outputs: int, **arguments: Any) -> nn.Module:
     """A timm or torchvision architecture with fresh weights. It takes normalised images."""
     import timm
     import torchvision
 
     from alterscope_services.classifier import compact  # noqa: F401  (registers its timm model)
 
-    how, outputs = spec.preprocessing, choose_head(spec, [""] * classes).outputs
+    how = spec.preprocessing
     if spec.library == "torchvision":
         return torchvision.models.get_model(spec.arch, num_classes=outputs, **arguments)
     if not timm.is_model(spec.arch):
@@ -144,18 +149,17 @@ def randomised_weights(bundle: Bundle) -> bytes:
 
 def layers_of(model: nn.Module, how: Preprocessing) -> Layers:
     """`model` is frozen, and takes normalised images to its outputs."""
-    shape = (how.channels, *how.shape)
+    images = Normalise(how)(proof_images(*how.shape))
     try:
         if not isinstance(model, Program):
-            examples = torch.randn(EXAMPLES, *shape, generator=torch.Generator().manual_seed(0))
-            model = record(model, module_names(model), examples)
-        return Layers(model, shape)
+            model = record(model, module_names(model), images)
+        return Layers(model, images)
     except AlterscopeError:
         raise
     except Exception as error:  # whatever the network's own code raises
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
-            f"the network fails on an input of {list(shape)} ({str(error)[:200]}); check the size",
+            f"the network fails on an input of {list(images.shape[1:])} ({str(error)[:200]}); check the size",
         ) from None
 
 

@@ -15,6 +15,8 @@ from torch import Tensor
 ITEM = "item"  # one of an operator's several results
 AFTER = "after"  # its first argument, once the second has been written into a part of it
 
+WEIGHING = {"linear", "addmm", "mm", "bmm", "matmul", "conv1d", "conv2d", "convolution"}
+
 # PyTorch tags its own canonical operators, and those that work on each element or reduce an axis.
 _TAGS = {getattr(torch.Tag, name) for name in ("core", "pointwise", "reduction") if hasattr(torch.Tag, name)}
 _UNTAGGED = """

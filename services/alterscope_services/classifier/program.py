@@ -47,6 +47,11 @@ class Step:
     options: dict[str, Any] = field(default_factory=dict)  # the arguments that go by name
     layers: tuple[str, ...] = ()  # the modules whose output this is
 
+    @property
+    def family(self) -> str:
+        """The operator's name without that of its overload."""
+        return self.operator.partition(".")[0]
+
     def uses(self, kind: type[Value] | type[Weight]) -> list[int]:
         everything = _leaves([self.arguments, list(self.options.values())])
         return [leaf.number for leaf in everything if isinstance(leaf, kind)]

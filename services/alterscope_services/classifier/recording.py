@@ -20,7 +20,6 @@ from alterscope_services.classifier.program import IMAGES, Batch, Device, Progra
 # A length that grows from one batch to the other is a multiple of the number of images. The first pair is
 # the cheaper; the second serves code that takes a shortcut for a single image.
 BATCH_PAIRS = ((1, 2), (2, 3))
-EXAMPLES = 3
 ROUNDING = 1e-3  # of the largest output; kernels add up in another order for another batch
 
 _RENAMED = {
@@ -50,8 +49,11 @@ def record(forward: Forward, names: Mapping[nn.Module, str], examples: Tensor, b
     at a time. `batch` is the number that `forward` must be given, if it is known to take no other.
     """
 
+    def some(count: int) -> Tensor:
+        return examples[torch.arange(count) % len(examples)]
+
     def run(count: int) -> _Recording:
-        return _record_once(forward, names, examples[torch.arange(count) % len(examples)])
+        return _record_once(forward, names, some(count))
 
     recordings = {batch or 1: run(batch or 1)}
     if not batch:
@@ -60,7 +62,7 @@ def record(forward: Forward, names: Mapping[nn.Module, str], examples: Tensor, b
                 recordings[more] = run(more)
                 if not _agree(recordings[1].outputs, recordings[more].outputs[:1]):
                     break
-                return _generalise(recordings[few], recordings[more], examples[:more].cpu())
+                return _generalise(recordings[few], recordings[more], some(more).cpu())
     return recordings[batch or 1].program
 
 

@@ -41,11 +41,11 @@ def pairs(text: str) -> dict[str, str]:
     }
 
 
-def class_names(text: str) -> list[str]:
+def class_names(text: str, fewest: int = 2) -> list[str]:
     names = [name.strip() for name in text.strip(", ").split(",")]
-    if len(set(names) - {""}) < max(2, len(names)):
+    if len(set(names) - {""}) < max(fewest, len(names)):
         raise AlterscopeError(
-            Reason.INVALID_ARGUMENT, f"--classes is {text!r}; name two or more, each once: A,B"
+            Reason.INVALID_ARGUMENT, f"--classes is {text!r}; name {fewest} or more, each once: A,B"
         )
     return names
 

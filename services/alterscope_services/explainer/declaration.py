@@ -22,6 +22,7 @@ class Method:
     title: str
     layer: str = PIXELS  # the default one
     any_layer: bool = False  # the caller may choose another
+    after_norm: bool = False  # its map can vanish before a norm, so in a transformer "last" is that norm
     samples: int | None = None  # the default number, if it draws any
     needs_gradients: bool = True
     needs_background: bool = False  # without the bundle's, it makes do with a blurred copy of the image

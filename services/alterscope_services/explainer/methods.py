@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import common_pb2
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.core.steps import Steps
@@ -18,6 +19,7 @@ from alterscope_services.explainer.probe import Probe
 SMOOTHGRAD_NOISE = 0.15  # of the input's range
 LIME_KERNEL_WIDTH = 0.25
 ALPHA_EPSILON = 1e-6  # keeps Grad-CAM++ from dividing by zero; pytorch-grad-cam's value
+CANCELLED = 0.003  # of the sizes of a sum's terms; no more than a norm's epsilon leaves
 BATCH = 4
 
 
@@ -40,7 +42,18 @@ def gradcam_plus_plus(probe: Probe, samples: int, rng: np.random.Generator) -> S
 
 def hirescam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
     """HiResCAM (Draelos and Carin, 2020): each feature times its own gradient, then ReLU."""
-    return _class_activations(probe, lambda gradient, _: gradient)
+
+    def weigh(gradient: np.ndarray, features: np.ndarray) -> np.ndarray:
+        products = gradient * features
+        if np.abs(products.sum(0)).max() < CANCELLED * np.abs(products).sum(0).max():
+            raise AlterscopeError(
+                Reason.INVALID_ARGUMENT,
+                f"HiResCAM is zero at layer {probe.layer!r}, because a norm follows it, which ignores "
+                "each token's length; pass that norm as the layer",
+            )
+        return gradient
+
+    return _class_activations(probe, weigh)
 
 
 def layercam(probe: Probe, samples: int, rng: np.random.Generator) -> Steps[np.ndarray]:
@@ -212,8 +225,8 @@ METHODS: Methods = {
         occlusion, "Occlusion", samples=169, needs_gradients=False, signed=True
     ),
     common_pb2.METHOD_GRADCAM_PLUS_PLUS: Method(
-        gradcam_plus_plus, "Grad-CAM++", layer="last", any_layer=True
+        gradcam_plus_plus, "Grad-CAM++", layer="last", any_layer=True, after_norm=True
     ),
-    common_pb2.METHOD_HIRESCAM: Method(hirescam, "HiResCAM", layer="last", any_layer=True),
+    common_pb2.METHOD_HIRESCAM: Method(hirescam, "HiResCAM", layer="last", any_layer=True, after_norm=True),
     common_pb2.METHOD_LAYERCAM: Method(layercam, "LayerCAM", layer="last", any_layer=True),
 }

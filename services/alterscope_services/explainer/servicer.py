@@ -47,7 +47,11 @@ class ExplainerService(NetworkService):
             require_gradients(bundle)
         within("target", request.target, 0, len(bundle.classes) - 1)
         within("seed", request.seed, 0)
-        aliases = {"inner": bundle.classifier.inner_layer, "last": bundle.classifier.last_layer}
+        spec = bundle.classifier
+        aliases = {
+            "inner": spec.inner_layer,
+            "last": (method.after_norm and spec.last_norm) or spec.last_layer,
+        }
         layer = aliases.get(name := request.layer or method.layer, name)
 
         asked = request.target if request.HasField("target") else None

@@ -1,4 +1,7 @@
+import argparse
+import collections
 import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +14,18 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
-import alterscope
+import zoo
 from alterscope_services.classifier.network import load_model
+from alterscope_services.commands import imports
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
+from alterscope_services.core.imaging.fit import fit
 from alterscope_services.offline.importing.check import read_expected
 from alterscope_services.offline.importing.classifier import Import, import_classifier
 from alterscope_services.offline.importing.pytorch import read_classifier
 from alterscope_services.offline.packaging.card import Origin
+from alterscope_services.orchestrator.embedded import embedded_model
 from samples import CLASSES, SIZE, encode, texture
 from support import fails, run
 
@@ -57,9 +63,8 @@ def test_wrappers_prefixes_are_stripped(model, tmp_path, prefix):
         {"epoch": 3, "state_dict": {prefix + k: v for k, v in model.state_dict().items()}},
         tmp_path / "last.ckpt",
     )
-    torch.testing.assert_close(
-        read_classifier(tmp_path / "last.ckpt", SPEC, 2)[0].state_dict(), model.state_dict()
-    )
+    loaded = read_classifier(tmp_path / "last.ckpt", SPEC, 2).model
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -68,10 +73,10 @@ def test_wrappers_prefixes_are_stripped(model, tmp_path, prefix):
 def test_the_library_and_the_head_are_read_off_the_keys(tmp_path, library, arch, outputs):
     create = torchvision.models.get_model if library == "torchvision" else timm.create_model
     safetensors.torch.save_model(create(arch, num_classes=outputs), tmp_path / "w.safetensors")
-    _, spec = read_classifier(
+    loaded = read_classifier(
         tmp_path / "w.safetensors", SPEC.model_copy(update={"arch": arch}), max(2, outputs)
     )
-    assert (spec.library, spec.one_logit) == (library, outputs == 1)
+    assert (loaded.spec.library, len([*loaded.model.parameters()][-1])) == (library, outputs)
 
 
 def test_a_missing_unused_or_misshapen_key_is_an_error(model, tmp_path):
@@ -135,38 +140,157 @@ def test_the_table_may_have_decimal_commas_and_percentages(tmp_path):
         read_expected(tmp_path / "t.csv", CLASSES)
 
 
-class Exported(nn.Module):
-    def __init__(self, model, channels_last, finish):
-        super().__init__()
-        self.model, self.channels_last, self.finish = model, channels_last, finish
+def test_averaged_weights_are_taken_and_named(model, tmp_path):
+    averaged, latest = model.state_dict(), {k: v + 1 for k, v in model.state_dict().items()}
+    prefixed = {f"model.{k}": v for k, v in latest.items()} | {
+        f"ema.module.{k}": v for k, v in averaged.items()
+    }
+    for content, named in [
+        ({"state_dict": latest, "state_dict_ema": averaged}, "state_dict_ema"),
+        (prefixed, "ema.module."),
+    ]:
+        torch.save(content, tmp_path / "w.pt")
+        loaded = read_classifier(tmp_path / "w.pt", SPEC, 2)
+        assert torch.equal(loaded.model.fc.weight, model.fc.weight)
+        assert named in loaded.notes[0]
 
-    def forward(self, x):
-        return self.finish(self.model(x.permute(0, 3, 1, 2) if self.channels_last else x))
+
+def test_harmless_extras_are_passed_over(model, tmp_path):
+    state = {f"model.{k}": v for k, v in model.state_dict().items()} | {"criterion.weight": torch.ones(2)}
+    extras = {
+        "args": argparse.Namespace(rate=0.1, folder=tmp_path),
+        "best": np.float64(0.9),
+        "history": np.arange(3),
+        "settings": collections.defaultdict(list, a=[1]),
+    }
+    torch.save({"state_dict": state, **extras}, tmp_path / "w.pt")
+    assert torch.equal(read_classifier(tmp_path / "w.pt", SPEC, 2).model.fc.weight, model.fc.weight)
 
 
-@pytest.mark.parametrize(
-    ("channels_last", "finish"),
-    [
-        (False, lambda z: z),
-        (True, lambda z: z.softmax(1)),
-        (True, lambda z: (z[:, 1] - z[:, 0]).sigmoid()),
-        (False, lambda z: z.exp() / z.exp().sum(1, keepdim=True)),
-    ],
-    ids=["logits", "keras-softmax", "keras-sigmoid", "own-softmax"],
-)
-def test_an_onnx_file_classifies_and_runs_lime(model, textures, tmp_path, channels_last, finish):
-    example = torch.zeros((1, SIZE, SIZE, 3) if channels_last else (1, 3, SIZE, SIZE))
-    torch.onnx.export(
-        Exported(model, channels_last, finish).eval(), (example,), tmp_path / "m.onnx", verbose=False
+def test_googlenet_needs_no_auxiliary_heads(tmp_path):
+    googlenet = torchvision.models.googlenet(num_classes=2, aux_logits=False, init_weights=False)
+    torch.save(googlenet.state_dict(), tmp_path / "w.pt")
+    spec = SPEC.model_copy(update={"arch": "googlenet"})
+    assert torch.equal(read_classifier(tmp_path / "w.pt", spec, 2).model.fc.weight, googlenet.fc.weight)
+
+
+def imported(folder, weights, textures, *options):
+    """The command, in this process."""
+    command = ["classifier", weights, "--background", textures, "-o", folder / "mine", "--force", *options]
+    imports.app(list(map(str, command)), standalone_mode=False)
+    return Bundle.open(folder / "mine")
+
+
+def outputs_of(bundle, images=MIXED):
+    views = [fit(Image.fromarray(image), bundle.classifier.preprocessing).pixels for image in images]
+    return embedded_model(bundle).logits(np.stack(views))
+
+
+@pytest.fixture(scope="module")
+def few(textures, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    for path in sorted(textures.glob("dots/*.png"))[:4]:
+        shutil.copy(path, folder)
+    return folder
+
+
+@torch.no_grad()
+def test_a_constructors_arguments_can_be_passed(few, tmp_path):
+    vit = timm.create_model("test_vit", num_classes=2, img_size=(48, 96), depth=2, init_values=0.5).eval()
+    torch.save(vit.state_dict(), tmp_path / "w.pt")
+    options = ["--arch", "test_vit", "--classes", "a,b", "--size", "48x96", "--mean", 0, "--std", 1]
+    with fails("BAD_DATA", "doesn't fit.*--arg.*alterscope.wrap"):
+        imported(tmp_path, tmp_path / "w.pt", few, *options)
+    bundle = imported(
+        tmp_path, tmp_path / "w.pt", few, *options, "--arg", "init_values=1e-5", "--arg", "depth=2"
     )
-    spec = SPEC.model_copy(update={"library": "onnx"})
-    import_classifier(job(tmp_path / "m.onnx", textures, spec=spec), tmp_path / "box", force=False)
-    with alterscope.local(tmp_path / "box") as client:
-        ours = [client.classify(image, "box").probabilities["stripes"] for image in MIXED]
-        assert ours == pytest.approx(owners_probabilities(model), abs=1e-4)
-        assert client.explain(MIXED[0], "box", method="lime", samples=32).values.any()
-        with fails("UNSUPPORTED_BY_MODEL", "needs gradients.*lime, occlusion and counterfactuals work"):
-            client.explain(MIXED[0], "box")
+    prepare = transforms.Compose([transforms.Resize((48, 96)), transforms.ToTensor()])
+    wanted = vit(torch.stack([prepare(Image.fromarray(image)) for image in MIXED]))
+    np.testing.assert_allclose(outputs_of(bundle), wanted, atol=1e-4)
+
+
+@torch.no_grad()
+def test_one_channel_and_three_findings(few, tmp_path):
+    chest = timm.create_model("test_resnet", num_classes=3, in_chans=1).eval()
+    torch.save(chest.state_dict(), tmp_path / "w.pt")
+    options = [
+        tmp_path,
+        tmp_path / "w.pt",
+        few,
+        "--arch",
+        "test_resnet",
+        "--classes",
+        "a,b,c",
+        "--size",
+        SIZE,
+    ]
+    with fails("INVALID_ARGUMENT", "one channel; pass --mean"):
+        imported(*options)
+    options += ["--mean", 0.5, "--std", 0.25]
+    with fails("INVALID_ARGUMENT", "pass --task"):
+        imported(*options)
+    bundle = imported(*options, "--task", "multilabel")
+    grey = torch.stack([transforms.ToTensor()(Image.fromarray(image).convert("L")) for image in MIXED])
+    ours = bundle.head.probabilities(outputs_of(bundle))
+    np.testing.assert_allclose(ours, chest((grey - 0.5) / 0.25).sigmoid(), atol=1e-4)
+
+
+def test_a_value_is_not_taken_for_a_logit(few, tmp_path):
+    ages = timm.create_model("test_resnet", num_classes=1)
+    ages.fc.bias.data += 60
+    torch.save(ages.state_dict(), tmp_path / "w.pt")
+    options = [tmp_path, tmp_path / "w.pt", few, "--arch", "test_resnet", "--size", SIZE]
+    with fails("INVALID_ARGUMENT", "over 99.9%.*regression"):
+        imported(*options, "--classes", "young,old")
+    options += ["--classes", "age", "--task", "regression"]
+    (age,) = outputs_of(imported(*options), [np.array(Image.open(few / "0.png"))])[0]
+    assert age == pytest.approx(60, abs=2)
+    (tmp_path / "t.csv").write_text(f"file,age\n{few / '0.png'},{age:.2f}\n")
+    assert "by at most 0.000" in imported(*options, "--check", tmp_path / "t.csv").card
+
+
+def test_a_hugging_face_folder_brings_its_classes_task_and_processor(few, tmp_path):
+    import transformers
+
+    labels = {"id2label": dict(enumerate("xyz")), "problem_type": "multi_label_classification"}
+    config = transformers.ViTConfig(**zoo.TRANSFORMER, num_hidden_layers=2, intermediate_size=32, **labels)
+    owned = zoo.Owned(
+        transformers.ViTForImageClassification(config),
+        transformers.ViTImageProcessor(size=SIZE),
+        finish=lambda result: result.logits.sigmoid(),
+    )
+    for part in (owned.module, owned.transform):
+        part.save_pretrained(tmp_path / "vit")
+    bundle = imported(tmp_path, tmp_path / "vit", few)
+    assert (bundle.classes, bundle.classifier.task) == (["x", "y", "z"], "multilabel")
+    np.testing.assert_allclose(
+        bundle.head.probabilities(outputs_of(bundle)), [*map(owned.answers, MIXED)], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("library", ["transformers", "timm"])
+def test_a_backbone_takes_a_separate_head(few, tmp_path, library):
+    if library == "timm":
+        backbone, head = zoo.small_resnet(0), nn.Linear(96, 2)
+        owned, options = (
+            zoo.Owned(nn.Sequential(backbone, head), zoo.STRETCH),
+            ["--arch", "test_resnet", "--size", SIZE],
+        )
+        torch.save(backbone.state_dict(), tmp_path / "backbone")
+    else:
+        owned, options = zoo.build("dinov2_probe"), []
+        head = owned.module.head
+        for part in (owned.module.backbone, owned.transform):
+            part.save_pretrained(tmp_path / "backbone")
+        with fails("BAD_DATA", "no weights for classifier.*--head"):
+            imported(tmp_path, tmp_path / "backbone", few)
+    torch.save(head.state_dict(), tmp_path / "head.pt")
+    bundle = imported(
+        tmp_path, tmp_path / "backbone", few, "--head", tmp_path / "head.pt", "--classes", "a,b", *options
+    )
+    np.testing.assert_allclose(
+        bundle.head.probabilities(outputs_of(bundle)), [*map(owned.answers, MIXED)], atol=1e-3
+    )
 
 
 def test_an_attached_generator_follows_the_mapping(client, tmp_path, monkeypatch):
@@ -183,7 +307,7 @@ def test_an_attached_generator_follows_the_mapping(client, tmp_path, monkeypatch
     attach = job(tmp_path / "w.pt", tmp_path, spec=spec, classes=["tumour", "normal"], generator=colon)
     with fails("INVALID_ARGUMENT", "--map must pair"):
         import_classifier(attach, tmp_path / "mine", force=False)
-    mapping = {"tumour": "adenocarcinoma", "normal": "benign"}
+    mapping = {"normal": "benign"}  # the other two are left for each other
     card = import_classifier(replace(attach, mapping=mapping), tmp_path / "mine", force=False).card
     assert "| normal to tumour | 100.0%" in card
     assert "| tumour to normal | 100.0%" in card

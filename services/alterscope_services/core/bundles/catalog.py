@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import is_bundle_path
@@ -19,7 +20,9 @@ class Catalog:
     A call that names a hash may also get a hidden version, or one from a folder within `store`.
     """
 
-    def __init__(self, folders: Iterable[Path] = (), store: Path | None = None) -> None:
+    def __init__(
+        self, folders: Iterable[Path] = (), store: Path | None = None, with_shipped: bool = True
+    ) -> None:
         self._bundles: dict[str, Bundle] = {}
         self._store = store
         for bundle in map(Bundle.open, folders):
@@ -28,9 +31,16 @@ class Catalog:
                     Reason.INVALID_ARGUMENT, f"two bundles are named {bundle.name!r}; rename one folder"
                 )
         for manifest in SHIPPED.glob(f"*/{MANIFEST}"):
-            if manifest.parent.name not in self._bundles:
+            if with_shipped and manifest.parent.name not in self._bundles:
                 self._bundles[manifest.parent.name] = Bundle.open(manifest.parent)
         self._versions = {(bundle.name, bundle.hash): bundle for bundle in self._bundles.values()}
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        """One bundle that is open already, without the shipped ones."""
+        catalog = cls(with_shipped=False)
+        catalog._bundles[bundle.name] = catalog._versions[bundle.name, bundle.hash] = bundle
+        return catalog
 
     def __iter__(self) -> Iterator[Bundle]:
         return (self._bundles[name] for name in sorted(self._bundles))

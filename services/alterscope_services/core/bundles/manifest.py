@@ -10,6 +10,7 @@ ROC = "roc.png"  # the card's picture
 AUDIT = "audit.json"
 PROGRAM = "classifier.json"  # the operators of a classifier that no library builds
 FORMAT_VERSION = 2  # every field that format 1 lacks has a default, so that format opens as it is
+LUMA = (0.299, 0.587, 0.114)  # red's, green's and blue's shares of grey in ITU-R BT.601, and so in Pillow
 
 Task = Literal["multiclass", "multilabel", "regression"]
 # Pillow's filters, and "linear": bilinear with no antialiasing, as in OpenCV and TensorFlow.
@@ -29,8 +30,13 @@ class Preprocessing(Spec):
     # share of the shorter edge, as `Resize(size / crop)` and `CenterCrop(size)` do.
     crop: Annotated[float, Field(gt=0, le=1)] | None = None
     stretch: bool = False  # `crop` is a share of each edge, as after `Resize((size / crop, size / crop))`
+    floors: bool = False  # a crop's odd margin is rounded down, as by Hugging Face, and not to even
+    # A transform that fixes no shape would give the network another for an image of other "proportions", or
+    # with no resizing, of another "size". Such an image is refused.
+    accepts: Literal["any", "proportions", "size"] = "any"
     interpolation: Interpolation = "bilinear"
     grey: bool = False  # colours are dropped first
+    grey_shares: tuple[float, float, float] = LUMA
     channels: Literal[1, 3] = 3  # a single channel is grey, under the first `mean` and `std`
     bgr: bool = False  # the network, `mean` and `std` have blue first
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -63,6 +69,7 @@ class ClassifierSpec(Spec):
     microns_per_pixel: PositiveFloat | None = None  # of its input; a slide is read at this scale
     inner_layer: str = ""  # for SCIM's SHAP and the domain check; an ONNX file has no layers
     last_layer: str = ""  # for CAM
+    last_norm: str = ""  # for HiResCAM and Grad-CAM++, where a norm of each token follows `last_layer`
     # For each class, where typical confidence begins: the lower quartile of real images' log-odds.
     typical_log_odds: list[float] = []
 

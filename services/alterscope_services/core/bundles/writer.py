@@ -1,5 +1,6 @@
 """Writing a bundle, whole or not at all."""
 
+import dataclasses
 import hashlib
 import shutil
 import uuid
@@ -59,7 +60,8 @@ def write_bundle(
         manifest = manifest.model_copy(update={"format_version": FORMAT_VERSION, "files": hashes})
         text = manifest.model_dump_json(indent=2, exclude_none=True)
         (fresh / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        (fresh / CARD).write_text(card(Bundle.open(fresh)), encoding="utf-8")
+        bundle = Bundle.open(fresh)
+        (fresh / CARD).write_text(card(bundle), encoding="utf-8")
         check_destination(folder, force)
         if folder.exists():
             folder.rename(replaced)
@@ -67,4 +69,4 @@ def write_bundle(
     finally:
         shutil.rmtree(staging)
     shutil.rmtree(replaced, ignore_errors=True)
-    return Bundle.open(folder)
+    return dataclasses.replace(bundle, folder=folder)

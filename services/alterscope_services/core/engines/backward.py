@@ -142,7 +142,14 @@ def _average_pool(
         return F.interpolate(gradient / (kernel[0] * kernel[1]), scale_factor=[float(k) for k in kernel])
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose
-    return NotImplemented
+    if ceil_mode or divisor:
+        return NotImplemented
+    stride, padding = stride or kernel, padding or [0, 0]
+    if not count_include_pad:  # a window at the edge averages fewer cells
+        gradient = gradient / F.avg_pool2d(torch.ones_like(x[:, :1]), kernel, stride, padding)
+    window = x.new_full((x.shape[1], 1, *kernel), 1 / (kernel[0] * kernel[1]))
+    rest = [(x.shape[2 + i] + 2 * padding[i] - kernel[i]) % stride[i] for i in range(2)]
+    return F.conv_transpose2d(gradient, window, None, stride, padding, rest, x.shape[1])
 
 
 def _adaptive_pool(gradient: Tensor, x: Tensor) -> Any:

@@ -18,7 +18,7 @@ def load_tensorrt(plugins: str) -> Any:
         import tensorrt
     except ModuleNotFoundError:
         raise AlterscopeError(
-            Reason.NOT_INSTALLED, "TensorRT is missing: pip install 'tensorrt==10.*'"
+            Reason.NOT_INSTALLED, "TensorRT is missing: install Alterscope with its [gpu] extra"
         ) from None
     if plugins:
         importlib.import_module(plugins)

@@ -1,5 +1,6 @@
 """Cropping and resizing an image to a model's input. Training and serving share this one path."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,8 +30,9 @@ def fit(image: Image.Image, how: Preprocessing, region: Region | None = None) ->
     if (width, height) != image.size:
         image = image.crop((x, y, x + width, y + height))
     seen_height, seen_width = how.shape
+    _check_shape(image, how)
     if how.drops_colour:
-        image = image.convert("L")
+        image = image.convert("L", (*how.grey_shares, 0))
     if how.crop is None:
         return View(_resize(image, how, (0, 0, width, height)), region)
 
@@ -44,7 +46,8 @@ def fit(image: Image.Image, how: Preprocessing, region: Region | None = None) ->
             columns = rows * width // height
         across = down = min(across, down)
     shown_width, shown_height = max(1, round(seen_width * across)), max(1, round(seen_height * down))
-    left, top = round((columns - seen_width) / 2), round((rows - seen_height) / 2)
+    whole = math.floor if how.floors else round
+    left, top = whole((columns - seen_width) / 2), whole((rows - seen_height) / 2)
     box = (
         left * width / columns,
         top * height / rows,
@@ -54,6 +57,17 @@ def fit(image: Image.Image, how: Preprocessing, region: Region | None = None) ->
     x += min(round(box[0]), width - shown_width)
     y += min(round(box[1]), height - shown_height)
     return View(_resize(image, how, box), Region(x, y, shown_width, shown_height))
+
+
+def _check_shape(image: Image.Image, how: Preprocessing) -> None:
+    height, width = how.shape
+    is_proportional = abs(image.width * height - image.height * width) < min(image.size)  # within one pixel
+    if not {"any": True, "proportions": is_proportional, "size": image.size == (width, height)}[how.accepts]:
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT,
+            f"the image is {image.width} x {image.height}, and the model's transform takes only the "
+            f"{how.accepts} of {width} x {height}; pass a region, or wrap it with a Resize to a fixed shape",
+        )
 
 
 def _resize(image: Image.Image, how: Preprocessing, box: tuple[float, float, float, float]) -> np.ndarray:

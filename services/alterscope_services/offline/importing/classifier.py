@@ -1,133 +1,175 @@
 """Importing a classifier from end to end: weights in, a bundle out."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import torch
+from PIL import Image
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.classifier.network import Normalise
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import ClassifierSpec, Manifest
+from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing, Task
 from alterscope_services.core.bundles.weights import dump_weights
 from alterscope_services.core.bundles.writer import check_destination, write_bundle
 from alterscope_services.core.estimates import Estimate, proportion
 from alterscope_services.core.imaging.arrays import to_planes
+from alterscope_services.core.imaging.decode import decode
+from alterscope_services.core.imaging.fit import fit
 from alterscope_services.core.steps import finish
-from alterscope_services.offline.datasets.dataset import Example, at_most, check_readable
-from alterscope_services.offline.importing.check import check_probabilities, read_expected
-from alterscope_services.offline.importing.onnx_graph import open_graph, wrap_classifier
+from alterscope_services.offline.importing.check import check_outputs, read_expected
+from alterscope_services.offline.importing.contents import choose_examples, gather, write_card
+from alterscope_services.offline.importing.draft import Draft, with_meaning
+from alterscope_services.offline.importing.modules import Described, draft_module
+from alterscope_services.offline.importing.onnx_file import OnnxFile
+from alterscope_services.offline.importing.probes import LinearProbe, read_head
 from alterscope_services.offline.importing.pytorch import read_classifier
-from alterscope_services.offline.packaging.card import CARDS, Origin
-from alterscope_services.offline.packaging.classifier import (
-    BACKGROUND_MEMBERS,
-    Forward,
-    find_layers,
-    package_classifier,
-)
+from alterscope_services.offline.importing.tasks import settle_meaning
+from alterscope_services.offline.packaging.card import Origin
+from alterscope_services.offline.packaging.classifier import find_layers
 from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.embedded import embedded_model
 from alterscope_services.orchestrator.subject import Subject
 
-MAX_IMAGES = 300  # of the background folder
+TRIAL_IMAGES = 4  # on which the network is tried before anything is learnt
 FLIP_IMAGES = 24
+_WEIGHTS_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".safetensors", ".onnx", ".h5", ".keras")
 
 
 @dataclass(frozen=True)
 class Import:
-    weights: Path
-    spec: ClassifierSpec
-    classes: list[str]
+    weights: Path  # or a Hugging Face folder or name
+    spec: ClassifierSpec  # its preprocessing has only those fields set that the user gave
+    classes: list[str] | None
     background: Path
     check: Path | None
     generator: Bundle | None
     mapping: dict[str, str]  # each class, to the generator's
     origin: Origin
+    task: Task | None = None
+    head: Path | None = None  # of a backbone
+    features: str | None = None  # those of a Hugging Face backbone that the head takes
+    arguments: dict[str, Any] = field(default_factory=dict)  # for the constructor
 
 
-def import_classifier(job: Import, output: Path, force: bool) -> Bundle:
-    check_destination(output, force)
-    expected = read_expected(job.check, job.classes) if job.check else {}
-    parts, files = _attach(job.generator, job) if job.generator else ({}, {})
-    examples = at_most(MAX_IMAGES, [Example(path, 0, str(path)) for path in find_images(job.background)])
-    if len(examples) < BACKGROUND_MEMBERS:
-        raise AlterscopeError(
-            Reason.BAD_DATA,
-            f"--background needs {BACKGROUND_MEMBERS} or more images, and {job.background} "
-            + (f"has {len(examples)}" if job.background.is_dir() else "is no folder"),
-        )
-    check_readable(examples)
-    spec, forward, weights = _read(job, examples)
-    held_out = len(examples) // 4 if len(examples) >= 2 * BACKGROUND_MEMBERS else 1
-    train = examples[held_out:] if len(examples) > BACKGROUND_MEMBERS else examples
-    manifest, learnt = package_classifier(
-        forward, spec, job.classes, train, examples[:held_out], "photograph"
+def is_hugging_face(weights: Path) -> bool:
+    if weights.exists():
+        return weights.is_dir()
+    return weights.suffix not in _WEIGHTS_SUFFIXES and bool(
+        re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights.as_posix())
     )
 
+
+def import_classifier(
+    job: Import, output: Path, force: bool, tell: Callable[[str], object] | None = None
+) -> Bundle:
+    """`tell` is given the notes on what was taken, or could not be done."""
+    check_destination(output, force)
+    if not job.background.is_dir():
+        raise AlterscopeError(Reason.BAD_DATA, f"--background {job.background} is no folder")
+    examples = choose_examples(find_images(job.background), "--background")
+    draft = _read(job, [decode(path.read_bytes()) for path in examples[:TRIAL_IMAGES]])
+    notes = list(draft.notes)
+    if job.check:
+        notes.append(check_outputs(draft, read_expected(job.check, draft.classes, draft.spec.task)))
+    elif not is_hugging_face(job.weights) or job.head:
+        notes.append("Its outputs were not compared with its owner's; `--check CSV` does that.")
+    contents = gather(draft, examples, job.generator, job.mapping)
+    if tell and notes:
+        tell(" ".join(notes))
+
     def card(bundle: Bundle) -> str:
-        return CARDS.get_template("imported.md").render(
-            bundle=bundle,
-            job=job,
-            images=len(examples),
-            checked=len(expected),
-            difference=check_probabilities(bundle, expected),
-            flips=_flip_rates(bundle, examples[:FLIP_IMAGES]) if job.generator else {},
+        turns = job.generator and bundle.head.exclusive
+        flips = _flip_rates(bundle, examples[:FLIP_IMAGES]) if turns else {}
+        return write_card(
+            bundle, job.origin.command, job.origin.about, len(examples), notes, job.generator, flips
         )
 
-    manifest = Manifest.model_validate(dict(manifest) | parts)
-    return write_bundle(output, manifest, files | weights | learnt, card, force)
+    return write_bundle(output, contents.manifest, contents.files, card, force)
 
 
-def _read(job: Import, examples: list[Example]) -> tuple[ClassifierSpec, Forward, dict[str, bytes]]:
+def _read(job: Import, images: list[Image.Image]) -> Draft:
+    if is_hugging_face(job.weights):
+        return _read_hugging_face(job, images)
+    if not job.classes:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "pass --classes, in the order of the outputs: A,B")
     if job.spec.library != "onnx":
-        model, spec = read_classifier(job.weights, job.spec, len(job.classes))
-        return *find_layers(model, spec), {"classifier.safetensors": dump_weights(model, half=False)}
-    planes = to_planes(np.stack([example.pixels(job.spec.preprocessing) for example in examples[:4]]))
-    graph = wrap_classifier(job.weights, job.spec.preprocessing, planes)
-    forward = open_graph(graph)
-    outputs = forward(planes[:1])[0].shape[1]
-    if max(2, outputs) != len(job.classes):
+        return _read_pytorch(job, job.classes, images)
+    file = OnnxFile.read(job.weights)
+    how = _checked(file.complete(job.spec.preprocessing))
+    return file.draft(
+        job.spec.model_copy(update={"preprocessing": how}), _planes(images, how), job.classes, job.task
+    )
+
+
+def _read_pytorch(job: Import, classes: list[str], images: list[Image.Image]) -> Draft:
+    model, spec, notes = read_classifier(
+        job.weights, job.spec, 0 if job.head else len(classes), job.arguments
+    )
+    how = _checked(spec.preprocessing)
+    if job.head or job.arguments:  # a manifest can't say how to build these, so they are recorded
+        module = LinearProbe(model, read_head(job.head)) if job.head else model
+        draft = draft_module(module, how, Described(classes, job.task), images)
+        return _named(replace(draft, notes=notes), job.spec, spec.arch)
+    spec, forward = find_layers(model, spec)
+    with torch.no_grad():
+        outputs = model(Normalise(how)(torch.from_numpy(_planes(images, how)))).numpy()
+    meaning = settle_meaning(outputs, classes, job.task)
+    return Draft(
+        with_meaning(spec, meaning), classes, forward, {spec.file: dump_weights(model, half=False)}, notes
+    )
+
+
+def _read_hugging_face(job: Import, images: list[Image.Image]) -> Draft:
+    from alterscope_services.offline.importing.huggingface import (
+        read_image_classifier,
+        read_probe,
+        read_processor,
+    )
+
+    source, how, notes = job.weights.as_posix(), job.spec.preprocessing, []
+    if job.head:
+        module, features = read_probe(source, read_head(job.head), job.features)
+        notes.append(f"The head takes the backbone's `{features}` features.")
+    else:
+        module = read_image_classifier(source)
+    if how.model_fields_set:
+        notes.append("The preprocessing is that of the options, and none of it is the model's processor's.")
+    transform = how if how.model_fields_set else read_processor(source)
+    draft = draft_module(module, transform, Described(job.classes, job.task), images)
+    compared = [] if job.head or how.model_fields_set else draft.notes
+    return _named(
+        replace(draft, notes=notes + compared), job.spec, type(getattr(module, "backbone", module)).__name__
+    )
+
+
+def _named(draft: Draft, given: ClassifierSpec, arch: str) -> Draft:
+    fields = {"arch": arch, "locator": given.locator, "microns_per_pixel": given.microns_per_pixel}
+    return replace(draft, spec=draft.spec.model_copy(update=fields))
+
+
+def _checked(how: Preprocessing) -> Preprocessing:
+    if how.channels == 1 and len({*zip(how.mean, how.std, strict=True)}) > 1:
         raise AlterscopeError(
-            Reason.BAD_DATA, f"the model has {outputs} outputs, for {len(job.classes)} classes"
+            Reason.INVALID_ARGUMENT, "the model takes one channel; pass --mean and --std with one number each"
         )
-    return job.spec.model_copy(update={"one_logit": outputs == 1}), forward, {"classifier.onnx": graph}
+    return how
 
 
-def _attach(source: Bundle, job: Import) -> tuple[dict[str, object], dict[str, bytes]]:
-    """The generator's parts of a manifest and its files, with its labels in the order of the new classes."""
-    if set(job.mapping) != set(job.classes) or len(set(job.mapping.values())) != len(job.classes):
-        raise AlterscopeError(
-            Reason.INVALID_ARGUMENT,
-            f"--map must pair each of {', '.join(job.classes)} with another of {', '.join(source.classes)}, "
-            "as in --map mine=theirs,...",
-        )
-    if source.generator.size != job.spec.preprocessing.size:
-        raise AlterscopeError(
-            Reason.UNSUPPORTED_BY_MODEL,
-            f"the generator draws {source.generator.size} px, and --size is {job.spec.preprocessing.size}",
-        )
-    order = [source.class_index(job.mapping[name]) for name in job.classes]
-    generator, prior, directions = (source.arrays(part) for part in ("generator", "prior", "directions"))
-    generator["mapping.embed.weight"] = generator["mapping.embed.weight"][:, order]
-    labels, time = np.split(prior["condition.0.weight"], [source.generator.labels], axis=1)
-    prior["condition.0.weight"] = np.concatenate([labels[:, order], time], 1)
-    prior |= {name: prior[name][order] for name in ("palette_mean", "palette_spread")}
-    directions = {str(new): directions[str(old)] for new, old in enumerate(order)}
-    files = {
-        f"{part}.safetensors": safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
-        for part, arrays in {"generator": generator, "prior": prior, "directions": directions}.items()
-    }
-    spec = source.generator.model_copy(update={"labels": len(order)})
-    files["encoder.safetensors"] = source.read("encoder.safetensors")
-    return {"generator": spec, "encoder": source.encoder, "prior": source.prior}, files
+def _planes(images: list[Image.Image], how: Preprocessing) -> np.ndarray:
+    return to_planes(np.stack([fit(image, how).pixels for image in images]))
 
 
-def _flip_rates(bundle: Bundle, examples: list[Example]) -> dict[str, Estimate]:
+def _flip_rates(bundle: Bundle, examples: list[Path]) -> dict[str, Estimate]:
     model, outcomes = embedded_model(bundle), dict[str, list[bool]]()
-    for example in examples:
-        subject = Subject.open(pb.Subject(image=example.read(), allow_out_of_domain=True), model)
+    for path in examples:
+        subject = Subject.open(pb.Subject(image=path.read_bytes(), allow_out_of_domain=True), model)
         result = finish(find_counterfactual(subject, pb.CounterfactualParameters(frames=2, alternatives=0)))
         direction = f"{result.original_prediction.label} to {result.parameters.target}"
         outcomes.setdefault(direction, []).append(result.outcome == pb.OUTCOME_FOUND)

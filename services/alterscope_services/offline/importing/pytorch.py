@@ -1,92 +1,67 @@
-"""A user's timm or torchvision weights, read without running any code from the file."""
+"""A user's weights in the timm or torchvision network that they fit."""
 
-import pickle
+import itertools
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import safetensors.torch
 import timm
 import torch
 import torchvision
-from torch import Tensor, nn
+from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.classifier.network import create_model
+from alterscope_services.classifier.network import create_network
 from alterscope_services.core.bundles.manifest import ClassifierSpec
+from alterscope_services.offline.importing.state_dicts import USE_WRAP, fit_state, read_state
 
-_NESTS = ("state_dict", "model_state_dict", "model")  # where Lightning and hand-written loops put the weights
+LISTED_PROBLEMS = 4
 
 
-def read_classifier(path: Path, spec: ClassifierSpec, classes: int) -> tuple[nn.Module, ClassifierSpec]:
-    """Load the weights into timm's network of that name or else torchvision's, whichever they fit."""
+class Loaded(NamedTuple):
+    model: nn.Module
+    spec: ClassifierSpec  # with the library and the channels that fit
+    notes: list[str]
+
+
+def read_classifier(
+    path: Path, spec: ClassifierSpec, classes: int, arguments: Mapping[str, Any] = {}
+) -> Loaded:
+    """`arguments` go to the constructor. With no classes, the network is timm's without its head."""
     known = {
         "timm": timm.is_model(spec.arch),
-        "torchvision": spec.arch in torchvision.models.list_models(torchvision.models),
+        "torchvision": classes > 0 and spec.arch in torchvision.models.list_models(torchvision.models),
     }
     if not any(known.values()):
-        raise AlterscopeError(
-            Reason.INVALID_ARGUMENT, f"--arch {spec.arch!r} is neither timm's nor torchvision's"
-        )
-    state, misfits = _read_state(path), []
-    for library in filter(known.__getitem__, known):
-        for one_logit in (False, True) if classes == 2 else (False,):
-            candidate = spec.model_copy(update={"library": library, "one_logit": one_logit})
-            with torch.device("meta"):
-                wanted = create_model(candidate, classes).state_dict()
-            given = _without_prefix(state, next(iter(wanted)))
-            if problems := _compare(given, wanted):
-                misfits.append(problems)
-                continue
-            model = create_model(candidate, classes)
+        libraries = "neither timm's nor torchvision's" if classes else "not timm's"
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {spec.arch!r} is {libraries}; {USE_WRAP}")
+    (state, notes), misfits, failures = read_state(path), [], []
+    counts = (2, 1) if classes == 2 else (classes,)
+    for library, channels, outputs in itertools.product(filter(known.__getitem__, known), (3, 1), counts):
+        how = spec.preprocessing.model_copy(update={"channels": channels})
+        candidate = spec.model_copy(update={"library": library, "preprocessing": how})
+        try:
+            with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+                wanted = create_network(candidate, outputs, **arguments).state_dict()
+        except Exception as error:  # the constructor's, for an argument or a size that it doesn't take
+            failures.append(error)
+            continue
+        given, problems, more_notes = fit_state(state, wanted)
+        if not problems:
+            with warnings.catch_warnings(action="ignore"):
+                model = create_network(candidate, outputs, **arguments)
             model.load_state_dict(given)
-            return model, candidate
+            return Loaded(model.eval().requires_grad_(False), candidate, notes + more_notes)
+        misfits.append(problems)
+    if not misfits:
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"{spec.arch} can't be built: {str(failures[0])[:200]}"
+        )
     problems = min(misfits, key=len)
-    more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
+    more = f"; and {len(problems) - LISTED_PROBLEMS} more" if len(problems) > LISTED_PROBLEMS else ""
     raise AlterscopeError(
         Reason.BAD_DATA,
-        f"{path} doesn't fit a {spec.arch} with {classes} classes: {'; '.join(problems[:4])}{more}",
+        f"{path} doesn't fit a {spec.arch} with {classes} classes: {'; '.join(problems[:LISTED_PROBLEMS])}"
+        f"{more}. Give its constructor's arguments with --arg, or {USE_WRAP}",
     )
-
-
-def _read_state(path: Path) -> dict[str, Tensor]:
-    state: Any
-    try:
-        if path.suffix == ".safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise
-    except pickle.UnpicklingError:
-        raise AlterscopeError(
-            Reason.BAD_DATA,
-            f"{path} holds more than tensors, so reading it could run code; save `model.state_dict()`",
-        ) from None
-    except Exception as error:  # both readers raise many types on a damaged file
-        raise AlterscopeError(Reason.BAD_DATA, f"{path} can't be read: {str(error)[:120]}") from None
-    if isinstance(state, dict):
-        state = next((state[key] for key in _NESTS if key in state), state)
-    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
-        raise AlterscopeError(Reason.BAD_DATA, f"{path} holds no state dict")
-    return state
-
-
-def _without_prefix(state: dict[str, Tensor], first: str) -> dict[str, Tensor]:
-    """Strip what wrappers such as Lightning, DataParallel and torch.compile put before each key."""
-    prefixes = [key.removesuffix(first) for key in state if key == first or key.endswith(f".{first}")]
-    stripped = {key.removeprefix(min(prefixes, key=len, default="")): value for key, value in state.items()}
-    # Inception's auxiliary head runs only in training.
-    return {key: value for key, value in stripped.items() if not key.startswith("AuxLogits.")}
-
-
-def _compare(given: dict[str, Tensor], wanted: dict[str, Tensor]) -> list[str]:
-    missing = [key for key in wanted if key not in given and not key.endswith("num_batches_tracked")]
-    return [
-        *(
-            f"{key} is {list(given[key].shape)}, not {list(tensor.shape)}"
-            for key, tensor in wanted.items()
-            if key in given and given[key].shape != tensor.shape
-        ),
-        *(f"{key} is missing" for key in missing),
-        *(f"{key} is unused" for key in given if key not in wanted),
-    ]
