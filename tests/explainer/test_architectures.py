@@ -51,7 +51,7 @@ def test_every_method_gives_a_map(arch):
 
 @pytest.mark.parametrize("name", zoo.ZOO)
 def test_the_default_engine_gives_pytorchs_maps(name, monkeypatch):
-    """No network may fall back to PyTorch. Where the families differ most, the pixels' gradient is tried too."""
+    """No network may fall back to PyTorch. Three of them also take the gradient at the pixels."""
     owned, image = zoo.build(name), texture("dots")
     methods = EXPORTING_METHODS if name in ("timm_vit", "monai_densenet", "inception") else ["scim"]
 

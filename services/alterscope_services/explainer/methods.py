@@ -228,5 +228,5 @@ METHODS: Methods = {
         gradcam_plus_plus, "Grad-CAM++", layer="last", any_layer=True, after_norm=True
     ),
     common_pb2.METHOD_HIRESCAM: Method(hirescam, "HiResCAM", layer="last", any_layer=True, after_norm=True),
-    common_pb2.METHOD_LAYERCAM: Method(layercam, "LayerCAM", layer="last", any_layer=True),
+    common_pb2.METHOD_LAYERCAM: Method(layercam, "LayerCAM", layer="last", any_layer=True, after_norm=True),
 }

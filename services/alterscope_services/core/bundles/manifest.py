@@ -69,7 +69,7 @@ class ClassifierSpec(Spec):
     microns_per_pixel: PositiveFloat | None = None  # of its input; a slide is read at this scale
     inner_layer: str = ""  # for SCIM's SHAP and the domain check; an ONNX file has no layers
     last_layer: str = ""  # for CAM
-    last_norm: str = ""  # for HiResCAM and Grad-CAM++, where a norm of each token follows `last_layer`
+    last_norm: str = ""  # for Grad-CAM's variants, where a norm of each token follows `last_layer`
     # For each class, where typical confidence begins: the lower quartile of real images' log-odds.
     typical_log_odds: list[float] = []
 
