@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 from skimage.data import retina
 
-from alterscope_services.core.imaging.optic_disc import find_disc, has_aperture
+from alterscope_services.core.imaging.optic_disc import find_disc, find_disc_in_cut, has_aperture
 
 EYE = Image.fromarray(retina())
 X, Y, RADIUS = 220, 650, 100
@@ -49,6 +49,12 @@ def test_the_disc_is_found(image, x, y, scale):
 )
 def test_no_disc_is_no_guess(image):
     assert find_disc(image) is None
+
+
+def test_a_wide_cut_is_searched_and_a_crop_is_left_alone():
+    disc = find_disc_in_cut(EYE.crop((60, 300, 900, 1000)))
+    assert np.hypot(disc.x + 60 - X, disc.y + 300 - Y) < 0.4 * RADIUS
+    assert find_disc_in_cut(EYE.crop((X - 190, Y - 190, X + 190, Y + 190))) is None
 
 
 def test_real_photographs(data):

@@ -18,7 +18,7 @@ from alterscope_services.offline.importing.generator import import_generator
 from alterscope_services.offline.packaging.card import Origin
 from alterscope_services.offline.packaging.classifier import summarise
 from alterscope_services.offline.training import run as runs
-from alterscope_services.offline.training.ada import MAX_PROBABILITY, AdaptiveAugmentation
+from alterscope_services.offline.training.ada import MAX_PROBABILITY, AdaptiveAugmentation, Views
 from alterscope_services.offline.training.classifier import (
     ClassifierRecipe,
     fit_classifier,
@@ -227,3 +227,10 @@ def test_ada_starts_as_the_identity_adapts_and_passes_gradients():
     assert torch.autograd.grad(augmented.sum(), images)[0].abs().sum() > 0
     ada.adapt(real_sign=0.3)
     assert ada.probability < MAX_PROBABILITY
+
+
+def test_an_augmentation_under_autocast_keeps_every_column():
+    images = torch.rand(1, 3, 4, 512)
+    with torch.autocast("cpu", torch.bfloat16):
+        same = Views(torch.eye(2, 3)[None], torch.eye(3, 4)[None])(images)
+    assert (same - images).abs().max() < 0.01

@@ -36,7 +36,9 @@ CELL = 8  # the product of the strides
 USUAL_RADIUS = 12  # in a field of 45 degrees
 LIGHTING = 41  # shading wider than this is the lamp's, and is taken out
 RIM = 2  # of the field, where the aperture is blurred
-SMALLEST_FIELD = SIDE**2 / 20  # pixels
+SMALLEST_FIELD = 0.05  # of the square of the picture's longer edge
+CROP_SIDE = 72  # at this width a crop's disc has about the usual radius
+LEAST_IN_A_CROP = 0.38  # the disc's diameter over the picture's longer edge
 MIN_PROBABILITY = 0.5
 MIN_LIT = 0.97  # of the disc's area; one at the field's rim is glare, or is cut and can't be graded
 CROP = 1.75  # diameters across a crop; the circles are a tenth too wide, so it spans about two discs
@@ -74,8 +76,22 @@ class Field:
     scale: float  # the photograph's pixels along one of its own
 
 
-def find_disc(image: Image.Image) -> Disc | None:
-    field = cut_field(image, SIDE)
+def find_disc_in_cut(image: Image.Image) -> Disc | None:
+    """For a picture with no aperture: its disc, unless it is a crop round the disc already."""
+    if _is_disc_crop(image) or not (disc := find_disc(image)):
+        return None
+    x, y, side, _ = disc.crop(image)
+    return disc if _is_disc_crop(image.crop((x, y, x + side, y + side))) else None
+
+
+def _is_disc_crop(image: Image.Image) -> bool:
+    """Whether the picture is cut round a disc already. The filters see so large a one only from afar."""
+    disc = find_disc(image, CROP_SIDE)
+    return disc is not None and 2 * disc.radius >= LEAST_IN_A_CROP * max(image.size)
+
+
+def find_disc(image: Image.Image, side: int = SIDE) -> Disc | None:
+    field = cut_field(image, side)
     if field is None:
         return None
     odds, across, down, size = _filter(relief(field.pixels, field.inside))
@@ -97,7 +113,7 @@ def find_disc(image: Image.Image) -> Disc | None:
 def cut_field(image: Image.Image, side: int) -> Field | None:
     field = _field(shrink(image, side))
     rows, columns = np.nonzero(field)
-    if len(rows) < SMALLEST_FIELD:
+    if len(rows) < SMALLEST_FIELD * side**2:
         return None
     scale = image.width / field.shape[1]
     left, top, right, bottom = (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.imaging.decode import decode
-from alterscope_services.core.imaging.optic_disc import find_disc, has_aperture
+from alterscope_services.core.imaging.optic_disc import find_disc, find_disc_in_cut, has_aperture
 from alterscope_services.offline.datasets.dataset import Dataset, Example
 
 
@@ -19,12 +19,13 @@ def crop_dataset(data: Dataset) -> Dataset:
 
 
 def crop_to_discs(examples: Sequence[Example]) -> list[Example]:
-    """An image with no aperture is a crop already. A photograph in which no disc is found is left out."""
+    """Crops stay as they are. A whole photograph in which no disc is found is left out."""
     cropped = []
     for example in examples:
         image = decode(example.read())
-        if not has_aperture(image):
-            cropped.append(example)
-        elif disc := find_disc(image):
+        whole = has_aperture(image)
+        if disc := find_disc(image) if whole else find_disc_in_cut(image):
             cropped.append(replace(example, region=disc.crop(image)))
+        elif not whole:
+            cropped.append(example)
     return cropped

@@ -21,8 +21,9 @@ class Views:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Augment images [N, 3, H, W] in 0..1."""
-        grid = F.affine_grid(self.geometry, list(images.shape), align_corners=False)
-        images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        with torch.autocast(images.device.type, enabled=False):  # bfloat16 has too few distinct columns
+            grid = F.affine_grid(self.geometry.float(), list(images.shape), align_corners=False)
+        images = F.grid_sample(images.float(), grid, padding_mode="reflection", align_corners=False)
         mixed = self.colour[:, :, :3] @ (images.flatten(2) - 0.5) + self.colour[:, :, 3:] + 0.5
         return mixed.view_as(images)
 
