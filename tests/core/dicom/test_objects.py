@@ -1,6 +1,4 @@
 import io
-import re
-import subprocess
 
 import highdicom
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 from PIL import Image
 from skimage.data import retina
 
+import slide_samples
 from alterscope.v1.common_pb2 import ModelVersion
 from alterscope_services.core.bundles.heads import MultiLabel, Regression
 from alterscope_services.core.dicom.changes import PATIENT_SAFETY, Reference, rejection_note, revise
@@ -17,7 +16,7 @@ from alterscope_services.core.dicom.report import report as structured_report
 from alterscope_services.core.dicom.segmentation import segmentation
 from alterscope_services.core.dicom.source import Source
 from samples import dicom_file, dicom_image, encode, texture
-from support import fails, program, run
+from support import fails, run
 
 EYE = np.pad(retina()[::2, ::2], [(0, 0), (260, 40), (0, 0)])  # the disc is far from the middle
 MODEL = ModelVersion(name="model", hash="0" * 64)
@@ -40,13 +39,8 @@ def objects(result):
 
 def assert_valid(items, folder):
     for item in items:
-        (folder / "object.dcm").write_bytes(item.content)
-        lines = subprocess.run(
-            [program("dciodvfy"), folder / "object.dcm"], capture_output=True, errors="replace"
-        ).stderr
-        # Debian's dciodvfy is older than Synthetic Data, and calls that attribute unknown.
-        lines = re.sub(r".*not a recognized standard attribute - .0x0008,0x001c.*", "", lines)
-        assert [line for line in lines.splitlines() if line.startswith("Error")] == [], item.name
+        (folder / item.name).write_bytes(item.content)
+        slide_samples.assert_valid(folder / item.name)
 
 
 @pytest.fixture(scope="module")

@@ -166,9 +166,10 @@ def test_signed_values_survive_an_unsigned_codestream():
         (compressed(encode(PICTURE, "JPEG")[:900]), "cut short"),
         (compressed(b"video", uid.MPEG4HP41), "MPEG-4 .* isn't supported"),
         (dicom(PICTURE, "RGB", PhotometricInterpretation="HSV"), "HSV"),
+        (dicom(PICTURE, "RGB", PhotometricInterpretation="SECRET"), "none that the standard has"),
         (dicom(RAMP, "MONOCHROME2", 16), "doesn't say how many bits"),
     ],
-    ids=["size", "cut", "video", "colours", "depth"],
+    ids=["size", "cut", "video", "colours", "unknown colours", "depth"],
 )
 def test_what_cannot_be_read_right_is_refused_with_its_cause(content, cause):
     with fails("UNREADABLE_IMAGE", cause):

@@ -23,6 +23,7 @@ SAMPLES_PER_PIXEL = {
     **dict.fromkeys((*GREY, "PALETTE COLOR"), 1),
     **dict.fromkeys((*YCBCR, "RGB", "YBR_ICT", "YBR_RCT"), 3),
 }
+UNSUPPORTED_COLOURS = ("ARGB", "CMYK", "HSV", "XYB", "YBR_PARTIAL_420", "YBR_PARTIAL_422")
 REQUIRED = ("Rows", "Columns", "SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated")
 
 
@@ -32,10 +33,12 @@ def check_supported(dataset: Dataset, syntax: uid.UID) -> None:
         raise unreadable(f"the DICOM file's transfer syntax is {name}, which isn't supported")
     if missing := [name for name in REQUIRED if not dataset.get(name)]:
         raise unreadable(f"the DICOM header lacks {missing[0]}")
-    colours = dataset.PhotometricInterpretation
+    colours = str(dataset.PhotometricInterpretation)
+    if colours not in (*SAMPLES_PER_PIXEL, *UNSUPPORTED_COLOURS):  # any other text may be a patient's
+        raise unreadable("the DICOM image's photometric interpretation is none that the standard has")
     if SAMPLES_PER_PIXEL.get(colours) != dataset.SamplesPerPixel:
         raise unreadable(
-            f"the DICOM image is {colours[:16]} with {dataset.SamplesPerPixel} samples to a pixel, which "
+            f"the DICOM image is {colours} with {int(dataset.SamplesPerPixel)} samples to a pixel, which "
             "isn't supported"
         )
 
@@ -51,7 +54,7 @@ def decode_frame(stored: bytes, dataset: Dataset, syntax: uid.UID) -> tuple[np.n
     with reading("the DICOM file's compressed image"):
         stream = read_codestream(stored)
         inside = stream.width, stream.height, stream.components
-        outside = dataset.Columns, dataset.Rows, dataset.SamplesPerPixel
+        outside = int(dataset.Columns), int(dataset.Rows), int(dataset.SamplesPerPixel)
         if inside != outside:
             raise unreadable(
                 f"the DICOM header says {' x '.join(map(str, outside))} (columns, rows, samples), but its "

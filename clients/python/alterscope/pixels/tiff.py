@@ -114,7 +114,10 @@ class Plane:
     def segment_size(self) -> tuple[int, int]:
         """The width and height of a tile or a strip."""
         page = self.page
-        return (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+        width, height = (
+            (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+        )
+        return int(width), int(height)  # a damaged tag holds many numbers
 
     @functools.cached_property
     def stated_depth(self) -> int | None:

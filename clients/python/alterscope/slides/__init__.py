@@ -64,7 +64,9 @@ def require_slide(source: Path | bytes) -> Slide:
             from alterscope.slides.vendors import open_vendor_slide
 
             return open_vendor_slide(path)
-    raise unreadable(f"{path} is no DICOM slide, TIFF file or scanner's slide, or its header is damaged")
+    raise unreadable(
+        f"{path.name or path} is no DICOM slide, TIFF file or scanner's slide, or its header is damaged"
+    )
 
 
 def dicom_series(path: Path) -> list[Path]:
