@@ -12,6 +12,7 @@ from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.detail import describe_detail, mismatch
 from alterscope_services.orchestrator.embedded import embedded_model
 from ruled import between, blueness, find, roughness, ruled, surveyed
+from samples import texture
 from support import fails
 
 QUICK = {"samples": 4, "frames": 3}
@@ -69,6 +70,12 @@ def test_a_blur_model_gets_the_same_tissue_and_no_drawn_morphology(tiles, tmp_pa
     assert edit.prediction.label == result.original_prediction.label
     own, sharp = (describe_detail(image) for image in (result.original, tiles[0]))
     assert mismatch(describe_detail(edit.image), own) < mismatch(sharp, own) / 3
+
+
+def test_grain_that_would_hide_the_structures_is_no_change_of_sharpness(client):
+    for kind in ("dots", "stripes"):
+        result = client.counterfactual(texture(kind, 100), "tiny", cause="sharpness", frames=2)
+        assert np.corrcoef(result.image.mean(2).ravel(), result.original.mean(2).ravel())[0, 1] > 0.7
 
 
 def test_a_bundle_without_an_appearance_says_so_and_still_credits_no_morphology(tiles, tmp_path):

@@ -72,12 +72,10 @@ def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Ge
 def _try_plain(case: Case) -> tuple[Factor, Factor]:
     if appearance := case.appearance:
         return try_colour(case, appearance), try_sharpness(case, appearance)
-    reason = (
-        f"too few of the bundle's images are {case.goal}"
-        if read_appearance(case.model.bundle)
-        else "the bundle doesn't know those of real images"
-    )
-    note = f"Colour and sharpness weren't tried, as {reason}; {ADD_APPEARANCE}."
+    reason = f"the bundle doesn't know those of real images; {ADD_APPEARANCE}"
+    if read_appearance(case.model.bundle):
+        reason = f"the model gives {case.goal} to too few of the bundle's real images"
+    note = f"Colour and sharpness weren't tried, as {reason}."
     return Factor(pb.CAUSE_COLOUR, note), Factor(pb.CAUSE_SHARPNESS, note)
 
 

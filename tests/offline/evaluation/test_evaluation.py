@@ -8,7 +8,7 @@ from scipy import linalg
 from alterscope_services.core.bundles.heads import Softmax
 from alterscope_services.core.estimates import mean, proportion
 from alterscope_services.offline.evaluation.counterfactuals import cout
-from alterscope_services.offline.evaluation.measures import fid, kid
+from alterscope_services.offline.evaluation.measures import fid, kid, realism_gap
 from support import run
 
 RNG = np.random.default_rng(0)
@@ -71,3 +71,9 @@ def test_the_command_compares_the_maps_with_a_random_one(tiny, textures, tmp_pat
     assert table["random map"]["deletion"]["count"] == 2
     assert table["gradients"]["correlation across seeds"]["value"] == pytest.approx(1)
     assert table["shap"]["correlation under random weights"]["value"] < 0.5
+
+
+def test_the_realism_gap_is_the_share_of_the_way_that_is_left():
+    source, target, real, halfway = (RNG.normal(shift, 1, (400, 50)) for shift in (0, 1, 1, 0.5))
+    assert realism_gap(real, target, source).value < 0.05
+    assert realism_gap(halfway, target, source).value == pytest.approx(0.5, abs=0.04)

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from alterscope.cli.index import Row, check_index_is_free, has_index, write_index
-from alterscope.cli.inputs import Inputs, list_inputs, normal, result_folder
+from alterscope.cli.inputs import Inputs, normal, result_folder
 from alterscope.cli.output import print_error, print_line
 from alterscope.client import Client, connect
 from alterscope.errors import AlterscopeError, Reason
@@ -22,8 +22,6 @@ from alterscope.launch import local
 from alterscope.prefetch import prefetch
 from alterscope.results import Model, Result, read_record
 from alterscope.slides import is_slide, require_slide
-
-__all__ = ["Batch", "find_model", "list_inputs", "open_client"]
 
 # These would fail for every image alike, so the first ends the run.
 _FATAL = (

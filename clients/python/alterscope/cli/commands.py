@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from alterscope.cli.batch import Batch, find_model, list_inputs, open_client
+from alterscope.cli.batch import Batch, find_model, open_client
+from alterscope.cli.inputs import list_inputs
 from alterscope.cli.output import print_line, progress_bar
 from alterscope.client import Method, Strategy, connect
 from alterscope.errors import AlterscopeError, Reason
