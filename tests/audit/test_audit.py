@@ -178,6 +178,7 @@ def test_the_command_takes_a_folder_or_a_table_with_bad_files(client, textures, 
 
     from_folder = client.audit(textures, "tiny", quick=True)
     assert figure(from_folder, "accuracy of the model").images == 42
+    assert from_folder.findings[0].kind == "structure"  # though a blur that erased the dots would turn it
     assert client.audit(paths[:3], "tiny", quick=True).images == 3
     with fails("BAD_DATA", "columns file, ward"):
         client.audit(tmp_path / "t.csv", "tiny", by="ward")

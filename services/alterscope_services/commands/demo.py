@@ -22,7 +22,7 @@ def demo(
     with alterscope.local() as client, progress_bar() as progress:
         audit = _audit_a_planted_model(client, progress)
         print_line(
-            f"A model whose cancer tiles bore a pen dot. {audit.summary} {audit.save(output / 'audit')}"
+            f"A model that sees only pen dots, on tiles whose cancers bear one. {audit.summary} {audit.save(output / 'audit')}"
         )
         tile = client.generate("colon", label="benign", seed=0)
         tile.save(output / "tile")
@@ -39,17 +39,18 @@ def _audit_a_planted_model(client: alterscope.Client, progress: OnProgress) -> a
     from PIL import Image
 
     from alterscope.cohorts import Member
-    from alterscope_services.offline.planting import TRANSFORM, dotted, train_on
+    from alterscope_services.offline.planting import TRANSFORM, dotted, train_on_dots
 
     rng = np.random.default_rng(0)
-    labels = [seed % len(CLASSES) for seed in range(2 * TILES)]
     tiles = []
-    for seed, label in enumerate(labels):
-        progress("Drawing tiles", seed / len(labels))
-        tile = Image.fromarray(client.generate("colon", label=CLASSES[label], seed=seed).image)
-        tiles.append(dotted(tile, rng) if label else tile)
-    module = train_on(tiles[:TILES], labels[:TILES])
-    cohort = [Member(tiles[n], f"synthetic-{n}", CLASSES[labels[n]]) for n in range(TILES, len(tiles))]
+    for seed in range(2 * TILES):
+        progress("Drawing tiles", seed / (2 * TILES))
+        tiles.append(Image.fromarray(client.generate("colon", label=CLASSES[seed % 2], seed=seed).image))
+    module = train_on_dots(tiles[:TILES], rng)
+    cohort = [
+        Member(dotted(tile, rng) if n % 2 else tile, f"synthetic-{n}", CLASSES[n % 2])
+        for n, tile in enumerate(tiles[TILES:])
+    ]
     with alterscope.wrap(module, TRANSFORM, classes=CLASSES) as model:
         audit: alterscope.Audit = model.audit(cohort, progress=progress)
     return audit

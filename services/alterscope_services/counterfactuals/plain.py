@@ -11,10 +11,10 @@ from alterscope.results import Prediction
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.core.imaging.colours import recolour
 from alterscope_services.core.imaging.detail import (
-    GREY,
     blurred,
     describe_detail,
     fit_degradations,
+    keeps_structures,
     mismatch,
     restore,
 )
@@ -27,8 +27,6 @@ DONORS = 4
 FAMILIES_TRIED = 2  # of the degradations, for each sharpness that is aimed at
 USUAL_RANGE = (0.05, 0.95)  # quantiles of the target's real images
 CLEANING = (1, 1.5, 2.2)  # blurs, in pixels, that hide noise or blocks, at the price of some detail
-STRUCTURE_SCALE = 0.012  # of the side: what survives this blur is structure
-SAME_STRUCTURES = 0.9  # the least correlation of that
 HALVINGS = 6
 
 
@@ -87,18 +85,12 @@ def answer(case: Case, attempt: Attempt) -> str:
 
 
 def _best_of(case: Case, changed: dict[str, np.ndarray]) -> Factor:
-    """Of changes of sharpness, by their words. One that is strong enough to hide the structures is none."""
-    changed = {words: image for words, image in changed.items() if _keeps_structures(case.original, image)}
+    """Of changes of sharpness, by their words."""
+    changed = {words: image for words, image in changed.items() if keeps_structures(case.original, image)}
     changed = changed or {"No change of sharpness brings it nearer to the target's; as it is": case.original}
     tries = {words: case.judge(pb.CAUSE_SHARPNESS, image) for words, image in changed.items()}
     words = max(tries, key=lambda words: tries[words].margin)
     return _factor(case, tries[words], words)
-
-
-def _keeps_structures(original: np.ndarray, changed: np.ndarray) -> bool:
-    greys = ((blurred(image, STRUCTURE_SCALE * len(image)) @ GREY).ravel() for image in (original, changed))
-    a, b = (grey - grey.mean() for grey in greys)
-    return bool(a @ b >= SAME_STRUCTURES * np.linalg.norm(a) * np.linalg.norm(b))
 
 
 def _factor(case: Case, best: Attempt, words: str) -> Factor:

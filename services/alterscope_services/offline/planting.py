@@ -1,4 +1,4 @@
-"""A small classifier with a known shortcut, for the demo: its cancer tiles all bore a pen dot."""
+"""A small classifier with a known shortcut, for the demo: it knows only whether a tile has a pen dot."""
 
 import numpy as np
 import torch
@@ -22,16 +22,18 @@ def dotted(tile: Image.Image, rng: np.random.Generator) -> Image.Image:
     return tile
 
 
-def train_on(tiles: list[Image.Image], labels: list[int]) -> nn.Module:
+def train_on_dots(tiles: list[Image.Image], rng: np.random.Generator) -> nn.Module:
+    """Its second class is each tile with a dot, and its first the same without."""
     torch.manual_seed(0)
-    images, truth = torch.stack([TRANSFORM(tile) for tile in tiles]), torch.tensor(labels)
+    images = torch.stack([TRANSFORM(view) for tile in tiles for view in (tile, dotted(tile, rng))])
+    truth = torch.arange(len(images)) % 2
     model = nn.Sequential()
     for inputs, outputs in ((3, 8), (8, 16), (16, 16)):
         model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
     model.extend([nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, 2)])
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(STEPS):
-        batch = torch.randint(len(tiles), (BATCH,))
+        batch = torch.randint(len(images), (BATCH,))
         optimizer.zero_grad()
         F.cross_entropy(model(images[batch]), truth[batch]).backward()
         optimizer.step()

@@ -22,6 +22,8 @@ FAINT_COLOUR_GRAIN = 4  # a power that any camera's colours have
 JPEG_BLOCK = 8
 BLOCKINESS_WEIGHT = 6  # brings it to the scale of the rings' logarithms
 MOST_GAIN = 3  # in restoring; more would bring up only the rounding
+STRUCTURE_SCALE = 0.012  # of the side: what survives this blur is structure
+SAME_STRUCTURES = 0.9  # the least correlation of that
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -42,6 +44,13 @@ def mismatch(a: np.ndarray, b: np.ndarray) -> float:
 
 def blurred(image: np.ndarray, sigma: float) -> np.ndarray:
     return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(sigma)))
+
+
+def keeps_structures(original: np.ndarray, changed: np.ndarray) -> bool:
+    """A blur that erases what the image shows, or a grain that buries it, changes more than sharpness."""
+    greys = ((blurred(image, STRUCTURE_SCALE * len(image)) @ GREY).ravel() for image in (original, changed))
+    a, b = (grey - grey.mean() for grey in greys)
+    return bool(a @ b >= SAME_STRUCTURES * np.linalg.norm(a) * np.linalg.norm(b))
 
 
 def _resampled(image: np.ndarray, factor: float) -> np.ndarray:
@@ -111,7 +120,7 @@ def fit_degradations(
                 break
             if not best or left < best[0]:
                 best = left, degradation
-        if best and best[0] < 1:
+        if best and best[0] < 1 and keeps_structures(images[0], best[1](images[0])):
             fits.append(best)
     return sorted(fits, key=lambda fit: fit[0])
 
