@@ -67,7 +67,7 @@ def create(
         f"Wrote {len(pages)} items, and passed over {builder.skipped} images that the model couldn't use."
     )
     if cue := blindness(study):
-        print_line(f"The strongest simple cue between real and synthetic is {cue}; 0.5 is chance.")
+        print_line(f"No simple cue tells real from synthetic beyond chance; the strongest is {cue}.")
     print_line(f"`alterscope study serve {output}` prints the readers' links.")
 
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from alterscope import AlterscopeError, Model, Reason
+from alterscope.cohorts import Member
 from alterscope.text import printable
 from alterscope_services.frontends.viewer.backend import Backend
 from alterscope_services.frontends.viewer.library import Library
@@ -33,7 +34,7 @@ def audit_routes(backend: Backend, library: Library) -> APIRouter:
 
     @routes.post("/audit")
     async def audit(request: Request, model: str) -> Response:
-        images = [content for _, content in _files(await read_body(request, MAX_COHORT_BYTES))]
+        images = _members(await read_body(request, MAX_COHORT_BYTES))
         return stream(
             lambda progress: backend.call(lambda client: client.audit(images, model, progress=progress)),
             lambda result: {"report": result.html},
@@ -42,11 +43,13 @@ def audit_routes(backend: Backend, library: Library) -> APIRouter:
     return routes
 
 
-def _files(body: bytes) -> list[tuple[str, bytes]]:
+def _members(body: bytes) -> list[Member]:
     """Each file's name and length, as a line of JSON, and then the files. A form would go to the disk."""
     reader = io.BytesIO(body)
     try:
-        return [(name, reader.read(length)) for name, length in LISTING.validate_json(reader.readline())]
+        return [
+            Member(reader.read(length), name) for name, length in LISTING.validate_json(reader.readline())
+        ]
     except ValidationError:
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT, "the upload doesn't begin with a list of its files"
