@@ -42,6 +42,12 @@ def test_the_disguise_removes_a_line_and_a_block_grid():
     assert strongest_cue(real, [disguise(cloud(seed), rng) for seed in range(20, 40)]).auc < 0.8
 
 
+def test_the_disguise_shows_nothing_of_the_edges():
+    rng = np.random.default_rng(0)
+    framed = np.pad(np.full((220, 220, 3), 200, np.uint8), [(2, 2), (2, 2), (0, 0)])
+    assert min(disguise(framed, rng).min() for _ in range(30)) > 185
+
+
 def test_real_colon_tiles_are_told_apart_only_before_the_disguise(client, data):
     paths = sorted((data / "colon/test").rglob("*.jpg"))[::14]
     real = [np.asarray(Image.open(path)) for path in paths]

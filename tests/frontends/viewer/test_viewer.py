@@ -305,6 +305,7 @@ def test_the_atlas_cancels_zooms_and_follows_the_model(page, url, services):
     width = page.locator("#dots").bounding_box()["width"]
     page.keyboard.press("+")
     assert page.locator("#dots").bounding_box()["width"] == pytest.approx(1.4 * width)
+    expect(page.locator("#dots .here")).to_be_in_viewport()
 
     page.select_option("#model", "tiny")
     expect(page.locator("#empty")).to_have_text("tiny has no generator, so it has no atlas.")

@@ -38,6 +38,8 @@ export const atlas = {
     }), ring]);
     ring.setAttribute("cx", place(pointed)[0]);
     ring.setAttribute("cy", place(pointed)[1]);
+    const view = $("dots").viewBox.baseVal;
+    zoom.focus = place(pointed).map((at) => (at - view.x) / view.width);
     zoom.follow(`${model.name} ${space}`);
     press($("spaces"), (button) => button.dataset.space === space);
     $("space").textContent = SPACES[space];

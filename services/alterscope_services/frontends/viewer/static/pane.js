@@ -35,7 +35,8 @@ export class Zoom {
   // The view is a scale and the picture's corner, in widths and heights of the window.
   constructor(panes, buttons) {
     this.panes = panes;
-    this.keys = zoomControls(buttons, (factor) => this.by(factor), () => this.set(1, 0, 0));
+    this.focus = null; // the place in the picture that keys and buttons zoom towards; by default the window's middle
+    this.keys = zoomControls(buttons, (factor) => this.towardsFocus(factor), () => this.set(1, 0, 0));
     for (const { window } of panes) {
       window.addEventListener("wheel", (event) => {
         event.preventDefault();
@@ -54,6 +55,11 @@ export class Zoom {
   follow(subject) {
     if (subject !== this.subject) this.set(1, 0, 0);
     this.subject = subject;
+  }
+
+  towardsFocus(factor) {
+    this.by(factor);
+    if (this.focus) this.set(this.scale, ...this.focus.map((place) => 0.5 - place * this.scale));
   }
 
   by(factor, u = 0.5, v = 0.5) {
