@@ -167,6 +167,12 @@ def nest():
     return Owned(timm.models.Nest(**sizes, num_classes=2), STRETCH)
 
 
+@model
+def convnext():
+    network = timm.create_model("test_convnext", depths=(1, 1, 1, 1), ls_init_value=0.5, num_classes=2)
+    return Owned(network, torchvision.transforms._presets.ImageClassification(crop_size=64, resize_size=70))
+
+
 Pair = namedtuple("Pair", ["probabilities", "scores"])
 
 

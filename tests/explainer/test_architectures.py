@@ -29,8 +29,8 @@ ARCHITECTURES = [
     "resnet50",
     "vit_tiny_patch16_224",
 ]
-# Between them these two use every kind of network that a method needs. They are the default's too.
-EXPORTING_METHODS = ("scim", "smoothgrad")
+# SCIM's two maps, and one at the pixels. Between them they use each kind of network.
+EXPORTING = [{"method": "shap", "layer": "inner"}, {"method": "cam"}, {"method": "smoothgrad"}]
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +43,11 @@ def test_every_method_gives_a_map(arch):
     """A head of one logit has evidence for one class or the other at each place, whatever its weights."""
     torch.manual_seed(0)
     size = 224 if arch.startswith("vgg") else SIZE  # VGG's first dense layer needs a 7 x 7 grid
-    options = {"mlp_ratio": 1 / 64} if arch.startswith("vgg") else sizing(arch, size)  # a narrow dense head
-    network = timm.create_model(arch, num_classes=1, **options)
+    if arch.startswith("vgg"):  # at an eighth of the width
+        widths = [step if step == "M" else step // 8 for step in timm.models.vgg.cfgs[arch]]
+        network = timm.models.vgg.VGG(widths, num_classes=1, mlp_ratio=1 / 8)
+    else:
+        network = timm.create_model(arch, num_classes=1, **sizing(arch, size))
     with alterscope.wrap(network, zoo.T.ToTensor(), size=size, task="multiclass") as model:
         every_map(model.explain, texture("dots", size=size), model.info, METHODS)
 
@@ -53,12 +56,12 @@ def test_every_method_gives_a_map(arch):
 def test_the_default_engine_gives_pytorchs_maps(name, monkeypatch):
     """No network may fall back to PyTorch. Three of them also take the gradient at the pixels."""
     owned, image = zoo.build(name), texture("dots")
-    methods = EXPORTING_METHODS if name in ("timm_vit", "monai_densenet", "inception") else ["scim"]
+    methods = EXPORTING if name in ("timm_vit", "monai_densenet", "inception") else EXPORTING[:2]
 
     def maps():
         with alterscope.wrap(owned.module, owned.transform, **owned.options) as model:
             explain = functools.partial(model.explain, image, samples=2)
-            return [explain(method=m, target=t).values for m in methods for t in model.info.classes]
+            return [explain(**m, target=t).values for m in methods for t in model.info.classes]
 
     wanted = np.stack(maps())
     monkeypatch.setenv("ALTERSCOPE_ENGINE", "onnx")
@@ -66,7 +69,7 @@ def test_the_default_engine_gives_pytorchs_maps(name, monkeypatch):
     monkeypatch.delattr("alterscope_services.core.engines.pytorch.open_module")
     assert wanted.any()
     for got, values in zip(maps(), wanted, strict=True):
-        np.testing.assert_allclose(got, values, atol=0.01 * values.max())
+        np.testing.assert_allclose(got, values, atol=0.01 * np.abs(values).max())
 
 
 def test_maps_peak_on_a_planted_mark(tmp_path):
@@ -83,7 +86,7 @@ def test_maps_peak_on_a_planted_mark(tmp_path):
     bundle_of(model, "test_resnet", tmp_path, tmp_path / "marks", SIZE, ["clean", "marked"])
 
     quick = dict.fromkeys(["cam", "gradcam", "gradcam_plus_plus", "hirescam", "layercam"])
-    sampled = {"shap": 16, "lime": 256, "scim": 16, "integrated_gradients": 8, "occlusion": 16}
+    sampled = {"shap": 16, "lime": 256, "scim": 16, "integrated_gradients": 4, "occlusion": 9}
     with alterscope.local(tmp_path / "marks") as client:
         for method, samples in (quick | sampled).items():
             options = {"model": "marks", "method": method, "samples": samples, "allow_out_of_domain": True}

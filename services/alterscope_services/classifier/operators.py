@@ -27,7 +27,7 @@ _UNTAGGED = """
     prelu reshape roll scaled_dot_product_attention softmax softplus split stack std std_mean t transpose tril
     triu unbind unflatten unfold upsample_bicubic2d upsample_nearest2d var_mean zero zeros zeros_like
     _fft_c2c _upsample_bicubic2d_aa _upsample_bilinear2d_aa _weight_norm_interface
-    view_as_complex view_as_real
+    _safe_softmax view_as_complex view_as_real
 """
 # Tagged, but random, or dependent on how an engine lays a tensor out in memory.
 _EXCLUDED = {"native_dropout", "rand", "randn", "randperm", "as_strided", "resize_"}

@@ -157,7 +157,12 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _RENAMED.get(function.__name__, function.__name__)
-        if function.namespace != "aten" or not find_operator(name):
+        if name == "adaptive_avg_pool2d.default" and list(args[1]) == [1, 1]:
+            with self:  # on permuted features, the pool's gradient uses strides, which ONNX lacks
+                return args[0].mean((-2, -1), keepdim=True)
+        is_allowed = function.namespace == "aten" and find_operator(name)
+        is_odd_attention = name.startswith("scaled_dot_product") and args[0].dim() != 4  # which ONNX lacks
+        if not is_allowed or is_odd_attention:
             with self:
                 result = function.decompose(*args, **kwargs)
             if result is not NotImplemented:
@@ -175,7 +180,7 @@ class _Recorder(TorchDispatchMode):
                     "does, so no fixed list of operators is true of it; use torch.where, or drop that line"
                 )
             return result
-        if function.namespace != "aten" or not find_operator(name):
+        if not is_allowed:
             is_random = torch.Tag.nondeterministic_seeded in function.tags
             raise _unsupported(
                 f"it draws random numbers ({function}), even in eval mode"

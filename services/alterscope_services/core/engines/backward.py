@@ -142,14 +142,20 @@ def _average_pool(
         return F.interpolate(gradient / (kernel[0] * kernel[1]), scale_factor=[float(k) for k in kernel])
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose
-    if ceil_mode or divisor:
-        return NotImplemented
     stride, padding = stride or kernel, padding or [0, 0]
-    if not count_include_pad:  # a window at the edge averages fewer cells
-        gradient = gradient / F.avg_pool2d(torch.ones_like(x[:, :1]), kernel, stride, padding)
-    window = x.new_full((x.shape[1], 1, *kernel), 1 / (kernel[0] * kernel[1]))
-    rest = [(x.shape[2 + i] + 2 * padding[i] - kernel[i]) % stride[i] for i in range(2)]
-    return F.conv_transpose2d(gradient, window, None, stride, padding, rest, x.shape[1])
+    counts, margins = [], []
+    for side, windows, k, step, pad in zip(
+        x.shape[2:], gradient.shape[2:], kernel, stride, padding, strict=True
+    ):
+        reach = pad if count_include_pad else 0  # a window at the edge may average fewer cells
+        starts = [window * step - pad for window in range(windows)]
+        counts.append(gradient.new_tensor([min(s + k, side + reach) - max(s, -reach) for s in starts]))
+        margins = [-pad, side - starts[-1] - k, *margins]
+    shares = gradient / (divisor or counts[0][:, None] * counts[1])
+    return F.pad(
+        F.conv_transpose2d(shares, x.new_ones(x.shape[1], 1, *kernel), None, stride, groups=x.shape[1]),
+        margins,
+    )
 
 
 def _adaptive_pool(gradient: Tensor, x: Tensor) -> Any:

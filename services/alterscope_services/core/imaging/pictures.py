@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from PIL import Image, ImageFilter, ImageOps
 
 from alterscope_services.core.imaging.arrays import resize_map
@@ -13,7 +14,8 @@ OUTLINES_ACROSS = 200  # a line this much thinner than the picture survives shri
 FEWEST_OUTLINES_ACROSS = 30  # a wider line would fill the region that it marks
 HEAT = "viridis"  # its greens and yellows occur in neither H&E nor a radiograph
 SIGNED_HEAT = "bwr"
-HEAT_OPACITY = 0.65  # at the map's peak, where the tissue must still show through
+HEAT_SURROUNDINGS = 0.025  # of the map's side
+HEAT_OPACITY = 0.7  # at the map's peak, where the tissue must still show through
 
 
 def sheet(rows: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -40,9 +42,13 @@ def heat(image: Image.Image, values: np.ndarray, signed: bool) -> Image.Image:
     # A few extreme pixels would leave the rest of a pixel-level map dark.
     sizes = np.sort(np.abs(values), axis=None)
     scale = float(sizes[int(0.995 * len(sizes))] or sizes[-1] or 1)
+    strength = (np.abs(values) / scale).clip(max=1)
+    # A map of single pixels would be lost among the tissue's own specks, so the ground fades round them too.
+    around = scipy.ndimage.gaussian_filter(strength, HEAT_SURROUNDINGS * min(values.shape))
+    strength = resize_map(np.maximum(strength, around / (around.max() or 1)), *image.size)
     scaled = resize_map(values / scale, *image.size)
     colours = colourise(0.5 + scaled / 2, SIGNED_HEAT) if signed else colourise(scaled, HEAT)
-    opacity = Image.fromarray((np.abs(scaled).clip(max=1) * (255 * HEAT_OPACITY)).astype(np.uint8))
+    opacity = Image.fromarray((strength * (255 * HEAT_OPACITY)).astype(np.uint8))
     return Image.composite(colours, image, opacity)
 
 
