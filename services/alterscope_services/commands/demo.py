@@ -21,9 +21,7 @@ def demo(
 
     with alterscope.local() as client, progress_bar() as progress:
         audit = _audit_a_planted_model(client, progress)
-        print_line(
-            f"A model that sees only pen dots, on tiles whose cancers bear one. {audit.summary} {audit.save(output / 'audit')}"
-        )
+        print_line(f"A model that sees only pen dots. {audit.summary} {audit.save(output / 'audit')}")
         tile = client.generate("colon", label="benign", seed=0)
         tile.save(output / "tile")
         counterfactual = client.counterfactual(tile.png, "colon", progress=progress)
