@@ -15,7 +15,7 @@ import psutil
 import safetensors.torch
 import timm
 import typer
-from peers import Peers
+from peers import CAMS, Peers
 from PIL import Image
 from skimage.data import retina
 
@@ -24,7 +24,7 @@ from alterscope_services.core.bundles.bundle import Bundle
 
 ARCHITECTURES = ["densenet121.ra_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"]
 METHODS = ("cam", "gradients", "shap", "scim")  # between them they use every network
-EQUAL_SAMPLES = {"smoothgrad": 12, "shap": 24}
+EQUAL_SAMPLES = {"smoothgrad": 12, "shap": 24, "integrated_gradients": 12, "occlusion": 36}
 
 
 def crop(index: int) -> np.ndarray:
@@ -79,7 +79,7 @@ def compare(bundle: Bundle, slow: bool) -> None:
         peers.gradcam(image, 1)
         rows = {
             "CAM": (partial(peers.gradcam, image, 1), ours("cam"), 21),
-            "Grad-CAM": (partial(peers.gradcam, image, 1), ours("gradcam"), 21),
+            **{name: (partial(peers.gradcam, image, 1, name), ours(name), 21) for name in CAMS},
             "gradients": (partial(peers.gradients, image, 1), ours("gradients"), 21),
         }
         for method, samples in EQUAL_SAMPLES.items():

@@ -2,12 +2,13 @@
 
 import contextlib
 import io
+import math
 
 import numpy as np
 import torch
-from captum.attr import NoiseTunnel, Saliency
+from captum.attr import IntegratedGradients, NoiseTunnel, Occlusion, Saliency
 from lime.lime_image import LimeImageExplainer
-from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam import GradCAM, GradCAMPlusPlus, HiResCAM, LayerCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from shap import GradientExplainer
 
@@ -15,6 +16,8 @@ from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.explainer.methods import superpixels
+
+CAMS = {"gradcam": GradCAM, "gradcam_plus_plus": GradCAMPlusPlus, "hirescam": HiResCAM, "layercam": LayerCAM}
 
 
 class Peers:
@@ -28,8 +31,8 @@ class Peers:
         self._layer = self._model.get_submodule(bundle.classifier.last_layer)
         self._background = self._tensor(bundle.arrays("background")["images"])
 
-    def gradcam(self, image: np.ndarray, target: int) -> np.ndarray:
-        with GradCAM(self._model, [self._layer]) as cam:
+    def gradcam(self, image: np.ndarray, target: int, variant: str = "gradcam") -> np.ndarray:
+        with CAMS[variant](self._model, [self._layer]) as cam:
             return cam(self._tensor(image[None]), [ClassifierOutputTarget(target)])[0]
 
     def gradients(self, image: np.ndarray, target: int) -> np.ndarray:
@@ -48,6 +51,18 @@ class Peers:
             "stdevs": 0.15 * (x.max() - x.min()).item(),
         }
         return NoiseTunnel(Saliency(self._model)).attribute(x, target=target, **options)[0].amax(0).numpy()
+
+    def integrated_gradients(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
+        options = {"target": target, "n_steps": samples, "internal_batch_size": 4}
+        return (
+            IntegratedGradients(self._model).attribute(self._tensor(image[None]), **options)[0].sum(0).numpy()
+        )
+
+    def occlusion(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
+        stride = math.ceil(len(image) / (math.isqrt(samples) + 1))
+        windows = {"sliding_window_shapes": (3, 2 * stride, 2 * stride), "strides": (3, stride, stride)}
+        options = {"target": target, "perturbations_per_eval": 4}
+        return Occlusion(self._model).attribute(self._tensor(image[None]), **windows, **options)[0, 0].numpy()
 
     def shap(self, image: np.ndarray, target: int, samples: int, seed: int = 0) -> np.ndarray:
         """Of one class, in batches of 4, which on a CPU is quicker than the default of 50."""

@@ -2,11 +2,18 @@
 
 import copy
 import json
+import os
+import re
+import sys
+from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
+import pydicom
 import pytest
 import torch
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 from torch import nn
 from torch.nn import functional as F
 from torchvision import transforms as T
@@ -20,10 +27,11 @@ from alterscope_services.core.engines.onnx_runtime import OnnxEngine
 from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.orchestrator.embedded import embedded_model
 from marks import count_hits, marked
-from samples import every_map, texture
-from support import fails
+from samples import dicom_file, dicom_image, every_map, texture
+from support import ROOT, fails
 from zoo import IMAGENET, STRETCH, ZOO, build, small_resnet, small_vit
 
+DX = pydicom.uid.DigitalXRayImageStorageForPresentation
 IMAGES = [texture("dots", 1, 150)[:101], texture("stripes", 2, 131)[:, :90]]
 
 
@@ -264,3 +272,42 @@ def test_maps_of_a_vit_peak_on_a_planted_mark():
         }.items():
             hits = count_hits(lambda image: model.explain(image, method=method, samples=samples), 64, 8)  # noqa: B023
             assert hits >= 18, method
+
+
+def test_the_sample_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    notebook = nbformat.read(ROOT / "docs/wrap.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=str(tmp_path), startup_timeout=600, extra_arguments=["--transport=ipc"])
+    shown = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in shown)
+    assert "stained" in shown[-1].text
+    assert (tmp_path / "scim.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_guides_chest_radiograph_goes_from_dicom_to_dicom(data, tmp_path, monkeypatch):
+    """With torchxrayvision's own network and range."""
+    import torchxrayvision
+
+    def transform(image):
+        grey = np.array(image.convert("L").resize((224, 224)))
+        return torchxrayvision.datasets.normalize(grey, 255)[None]
+
+    torch.manual_seed(0)
+    module = torchxrayvision.models.DenseNet(4, (2, 2, 2, 2), 8, num_classes=3).eval()
+    module.features.conv0.weight.data /= 1024
+    pixels = np.array(Image.open(min(data.glob("chest/test/pneumonia/*"))).convert("L"))
+    source = dicom_image(pixels, "MONOCHROME2", Modality="DX", SOPClassUID=DX)
+    source.file_meta.MediaStorageSOPClassUID = DX
+    (tmp_path / "chest.dcm").write_bytes(dicom_file(source))
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(
+        r"```python\n(with .*?chest.dcm.*?)```", (ROOT / "docs/importing.md").read_text(), re.S
+    )
+    names = {"alterscope": alterscope, "module": module, "transform": transform}
+    exec(example, names)
+
+    wanted = module(torch.from_numpy(transform(Image.fromarray(pixels)))[None]).sigmoid()[0]
+    assert answers(names["result"].prediction) == pytest.approx(wanted.tolist(), abs=1e-3)
+    objects = [pydicom.dcmread(path) for path in tmp_path.glob("out/**/*.dcm")]
+    assert {"SR", "SEG"} <= {item.Modality for item in objects}
+    assert {item.StudyInstanceUID for item in objects} == {source.StudyInstanceUID}

@@ -143,7 +143,7 @@ def _average_pool(
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose
     stride, padding = stride or kernel, padding or [0, 0]
-    counts, margins = [], []
+    counts, margins = list[Tensor](), list[int]()
     for side, windows, k, step, pad in zip(
         x.shape[2:], gradient.shape[2:], kernel, stride, padding, strict=True
     ):
