@@ -20,7 +20,9 @@ from torchvision import transforms as T
 
 import alterscope
 from alterscope.client import METHODS
+from alterscope_services.classifier.network import load_model
 from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.bundles.writer import write_bundle
 from alterscope_services.core.engines.eager_first import EagerFirst
 from alterscope_services.core.engines.onnx_runtime import OnnxEngine
@@ -272,6 +274,23 @@ def test_maps_of_a_vit_peak_on_a_planted_mark():
         }.items():
             hits = count_hits(lambda image: model.explain(image, method=method, samples=samples), 64, 8)  # noqa: B023
             assert hits >= 18, method
+
+
+def test_a_generator_and_examples_bring_counterfactuals_and_the_audit(client, tmp_path):
+    colon = Catalog().named("colon")
+    module, transform = load_model(colon), T.Compose([T.Resize((224, 224)), T.ToTensor(), IMAGENET])
+    tiles = [client.generate("colon", label=colon.classes[seed % 2], seed=seed).image for seed in range(4)]
+    with alterscope.wrap(module, transform, classes=["benign", "tumour"], generator="colon") as model:
+        result = model.counterfactual(tiles[0], frames=2, alternatives=0)
+        assert (result.original_prediction.label, result.prediction.label) == ("benign", "tumour")
+        assert "no domain check" in result.summary
+    with alterscope.wrap(
+        small_resnet(3), transform, task="multilabel", examples=tiles, generator="colon"
+    ) as model:
+        bundle = Bundle.open(model.save(tmp_path / "findings"))
+        assert set(model.audit(tiles, quick=True).reliance) <= {"colour", "sharpness", "structure"}
+    assert bundle.generator.classes == colon.classes
+    assert {"audit.json", "appearance.safetensors", "domain.safetensors"} <= set(bundle.manifest.files)
 
 
 def test_the_sample_notebook_runs(tmp_path, monkeypatch):

@@ -79,7 +79,9 @@ def tensors_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
         result = result._asdict()
     if isinstance(result, list | tuple):
         result = dict(enumerate(result))
-    for key, item in (result if isinstance(result, Mapping) else getattr(result, "__dict__", {})).items():
+    if not isinstance(result, Mapping):  # an object within the result may lead anywhere, even in a circle
+        result = {} if name else getattr(result, "__dict__", {})
+    for key, item in result.items():
         yield from tensors_in(item, f"{name}.{key}" if name else str(key))
 
 

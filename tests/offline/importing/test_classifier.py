@@ -1,5 +1,6 @@
 import argparse
 import collections
+import functools
 import os
 import shutil
 from dataclasses import replace
@@ -14,6 +15,7 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
+import alterscope
 import zoo
 from alterscope_services.classifier.network import load_model
 from alterscope_services.commands import imports
@@ -26,7 +28,7 @@ from alterscope_services.offline.importing.classifier import Import, import_clas
 from alterscope_services.offline.importing.pytorch import read_classifier
 from alterscope_services.offline.packaging.card import Origin
 from alterscope_services.orchestrator.embedded import embedded_model
-from samples import CLASSES, SIZE, encode, texture
+from samples import CLASSES, SIZE, encode, every_map, texture
 from support import fails, run
 
 SPEC = ClassifierSpec(arch="test_resnet", preprocessing=Preprocessing(size=SIZE))
@@ -233,6 +235,17 @@ def test_one_channel_and_three_findings(few, tmp_path):
     grey = torch.stack([transforms.ToTensor()(Image.fromarray(image).convert("L")) for image in MIXED])
     ours = bundle.head.probabilities(outputs_of(bundle))
     np.testing.assert_allclose(ours, chest((grey - 0.5) / 0.25).sigmoid(), atol=1e-4)
+
+
+def test_a_transformer_with_fine_cells_gets_a_scim(few, tmp_path):
+    """Its last norm has the finest cells that are wanted, but no gradient."""
+    torch.manual_seed(0)
+    vit = timm.create_model("vit_small_patch8_224", num_classes=1, img_size=(32, 48))
+    torch.save(vit.state_dict(), tmp_path / "w.pt")
+    options = ["--arch", "vit_small_patch8_224", "--classes", "a,b", "--size", "32x48"]
+    with alterscope.local(imported(tmp_path, tmp_path / "w.pt", few, *options).folder) as client:
+        (model,) = (model for model in client.models() if model.name == "mine")
+        every_map(functools.partial(client.explain, model="mine"), MIXED[0], model, ["scim"])
 
 
 def test_a_value_is_not_taken_for_a_logit(few, tmp_path):

@@ -75,7 +75,7 @@ def draft_module(
     module = _unwrapped(module)
     described = _with_defaults(described, module, examples)
     call = _Caller(module, described)
-    with _for_inference(module):
+    with _for_inference(module, call.device):
         how, images, tensors, first = _try_modes(call, transform, described.shape, examples)
         theirs = np.concatenate([first, *map(call.one, tensors[1:])])
         program = record(call, module_names(module), torch.stack(tensors).to(call.device))
@@ -201,17 +201,19 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 
 
 @contextlib.contextmanager
-def _for_inference(module: nn.Module) -> Iterator[None]:
+def _for_inference(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Eval mode and full precision for a while. Each submodule then gets its own mode back."""
     modes = {child: child.training for child in module.modules()}
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     try:
         module.eval()
         with (
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
-            torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False),
+            exact if device.type == "cuda" else contextlib.nullcontext(),
         ):
             yield
     finally:
+        module.train(modes[module])  # which may do more, as when an adapter is unmerged
         for child, was_training in modes.items():
             child.training = was_training
