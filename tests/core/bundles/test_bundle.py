@@ -1,5 +1,7 @@
 import json
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 import safetensors.numpy
@@ -55,6 +57,23 @@ def test_weights_of_another_network_are_named(tiny, tmp_path):
         client.classify(texture("dots"), "odd")
 
 
+def test_bundles_of_format_1_give_what_they_gave(tmp_path, monkeypatch):
+    """Release 0.1.0 imported both, a small ViT and an ONNX file, and gave these numbers."""
+    monkeypatch.setenv("ALTERSCOPE_ENGINE", "torch")
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    image = texture("dots", 0, 48)
+    with alterscope.local([tmp_path / "vit", tmp_path / "box"]) as client:
+        assert client.classify(image, "vit").probabilities["b"] == pytest.approx(0.756770, abs=1e-5)
+        assert client.classify(image, "box").probabilities["b"] == pytest.approx(0.503424, abs=1e-5)
+        assert client.explain(image, "vit", target="a", samples=4).values.sum() == pytest.approx(
+            0.002838, rel=0.01
+        )
+        assert client.explain(image, "box", method="lime", samples=8).values.sum() == pytest.approx(
+            10.938, rel=0.01
+        )
+
+
 def test_the_hash_survives_line_endings_and_an_edited_card(tiny, copy):
     path = copy / "manifest.json"
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
@@ -95,6 +114,7 @@ def test_a_users_bundle_hides_a_shipped_one_but_not_another_of_theirs(tiny, copy
 
 def test_the_shipped_bundles_are_small_and_credit_their_data():
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 60e6
-    assert [bundle.name for bundle in Catalog()] == ["colon", "glaucoma"]
+    assert [bundle.name for bundle in Catalog()] == sorted(path.name for path in SHIPPED.iterdir())
+    assert {"colon", "glaucoma"} <= {bundle.name for bundle in Catalog()}
     for bundle in Catalog():
         assert all(words in bundle.card for words in ("research use only", "CC BY 4.0", "alterscope train"))
