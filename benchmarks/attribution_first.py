@@ -26,7 +26,7 @@ settle = model._client.engines.upgrades.wait
 PEER = """
 from pytorch_grad_cam import GradCAM
 cam = GradCAM(module, [module.get_submodule("{layer}")])
-explain = lambda: cam(transform(image)[None])
+explain = lambda: cam(transform(image)[None], targets=None)
 settle = lambda: None
 """
 MEASURE = """
