@@ -33,10 +33,10 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
   --classes normal,glaucoma --arch compact_dinov2.lvd142m --crop 0.75 --locator optic-disc --augmentation fundus \
   --learning-rate 5e-5 --patience 0 --external whole-eyes --about recipes/glaucoma.md
 [ -e glaucoma ] || alterscope train generator eyes.csv -o glaucoma --classifier glaucoma-classifier \
-  --from ./acrima --augmentation fundus --classifier-weight 1 --batch 4 --steps 200
+  --from ./acrima --augmentation fundus --classifier-weight 1 --batch 4 --steps 120
 
 # 144 px is the multiple of 16 nearest to a tile's 150, so a pixel is 0.495 * 150 / 144 microns.
 [ -e tissue-classifier ] || alterscope train classifier tissues.csv -o tissue-classifier --size 144 --window 96 \
   --microns-per-pixel 0.516 --augmentation slide --steps 300 --patience 0 --about recipes/tissue.md
 [ -e tissue ] || alterscope train generator tissues.csv -o tissue --classifier tissue-classifier \
-  --from ./colon-drawn --augmentation slide --classifier-weight 0.3 --steps 900
+  --from ./colon-drawn --augmentation slide --classifier-weight 0.5 --steps 1000

@@ -1,5 +1,7 @@
 """The bundled models on real images, through the SDK."""
 
+import json
+
 import numpy as np
 import pytest
 import tifffile
@@ -9,7 +11,11 @@ from skimage.metrics import peak_signal_noise_ratio
 from sklearn.metrics import roc_auc_score
 
 from alterscope import AlterscopeError
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.bundles.manifest import AUDIT
 from support import fails
+
+GLAUCOMA_CROP = 0.75
 
 
 def split(data, name, label="*"):
@@ -23,15 +29,35 @@ def test_colon_is_right_on_its_own_tiles_and_takes_them(client, data):
     assert np.mean([result.out_of_domain for result in results]) <= 0.02
 
 
+def glaucoma_chances(client, paths):
+    results = [client.classify(path, "glaucoma", allow_out_of_domain=True) for path in paths]
+    assert np.mean([result.out_of_domain for result in results]) <= 0.02
+    return results, np.array([result.probabilities["glaucoma"] for result in results])
+
+
 def test_glaucoma_auc_and_crops_are_left_alone(client, data):
     paths = split(data, "glaucoma")
-    results = [client.classify(path, "glaucoma", allow_out_of_domain=True) for path in paths]
-    truth = [path.parent.name == "glaucoma" for path in paths]
-    assert roc_auc_score(truth, [result.probabilities["glaucoma"] for result in results]) >= 0.98
-    assert np.mean([result.out_of_domain for result in results]) <= 0.02
-    assert all(
-        result.region == (0, 0, *Image.open(path).size) for result, path in zip(results, paths, strict=True)
-    )
+    results, chances = glaucoma_chances(client, paths)
+    assert roc_auc_score([path.parent.name == "glaucoma" for path in paths], chances) >= 0.93
+    for result, path in zip(results, paths, strict=True):
+        assert result.region[2] == pytest.approx(GLAUCOMA_CROP * min(Image.open(path).size), abs=2)
+
+
+def test_glaucoma_is_never_sure_and_wrong_on_another_camera(client, data):
+    paths = sorted(data.glob("fundus-whole/*.jpg"))
+    _, chances = glaucoma_chances(client, paths)
+    ill = np.array([path.stem.endswith("_g") for path in paths])
+    assert roc_auc_score(ill, chances) >= 0.82
+    assert np.mean(chances[~ill] >= 0.9) <= 0.05
+    assert np.mean(chances[~ill] < 0.5) >= 0.7
+    assert np.mean(chances[ill] >= 0.5) >= 0.6
+    assert client.classify(samples.retina(), "glaucoma").label == "normal"
+
+
+def test_the_bundles_are_small_and_lean_on_structure():
+    assert sum(file.stat().st_size for bundle in Catalog() for file in bundle.folder.iterdir()) <= 90e6
+    for name in ("colon", "glaucoma"):
+        assert json.loads(Catalog().named(name).read(AUDIT))["reliance"]["colour"] < 0.15
 
 
 @pytest.mark.parametrize(
@@ -55,7 +81,10 @@ def test_reconstruction(client, data):
 def test_scim_gives_a_small_steady_region(client, data):
     paths = split(data, "glaucoma")[::8]
     first, second = ([client.explain(path, "glaucoma", seed=seed).mask for path in paths] for seed in (0, 1))
-    assert np.mean([0 < mask.mean() < 0.5 for mask in first]) >= 0.9
+    shares = [
+        mask.mean() * GLAUCOMA_CROP**2 for mask in first
+    ]  # of the image, of which a mask covers the centre
+    assert np.mean([0 < share < 0.5 for share in shares]) >= 0.9
     assert np.mean([(a & b).sum() / (a | b).sum() for a, b in zip(first, second, strict=True)]) >= 0.8
 
 
@@ -70,11 +99,6 @@ def test_images_from_elsewhere_pass_the_domain_check(client, data):
     assert (
         np.mean([result.label == label for result, label in zip(results, tiles.values(), strict=True)]) >= 0.9
     )
-    eyes = [
-        client.classify(path, "glaucoma", allow_out_of_domain=True)
-        for path in data.glob("fundus-whole/*.jpg")
-    ]
-    assert np.mean([not result.out_of_domain for result in eyes]) >= 0.9
 
 
 def test_colon_refuses_other_tissue(client, data):

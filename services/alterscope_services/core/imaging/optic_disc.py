@@ -40,6 +40,7 @@ SMALLEST_FIELD = 0.05  # of the square of the picture's longer edge
 CROP_SIDE = 72  # at this width a crop's disc has about the usual radius
 LEAST_IN_A_CROP = 0.38  # the disc's diameter over the picture's longer edge
 MIN_PROBABILITY = 0.5
+SURE_IN_A_CUT = 0.9  # with no aperture, it may be a crop in which a bright patch passes for a small disc
 MIN_LIT = 0.97  # of the disc's area; one at the field's rim is glare, or is cut and can't be graded
 CROP = 1.75  # diameters across a crop; the circles are a tenth too wide, so it spans about two discs
 
@@ -78,7 +79,7 @@ class Field:
 
 def find_disc_in_cut(image: Image.Image) -> Disc | None:
     """For a picture with no aperture: its disc, unless it is a crop round the disc already."""
-    if _is_disc_crop(image) or not (disc := find_disc(image)):
+    if _is_disc_crop(image) or not (disc := find_disc(image, least=SURE_IN_A_CUT)):
         return None
     x, y, side, _ = disc.crop(image)
     return disc if _is_disc_crop(image.crop((x, y, x + side, y + side))) else None
@@ -90,7 +91,7 @@ def _is_disc_crop(image: Image.Image) -> bool:
     return disc is not None and 2 * disc.radius >= LEAST_IN_A_CROP * max(image.size)
 
 
-def find_disc(image: Image.Image, side: int = SIDE) -> Disc | None:
+def find_disc(image: Image.Image, side: int = SIDE, least: float = MIN_PROBABILITY) -> Disc | None:
     field = cut_field(image, side)
     if field is None:
         return None
@@ -100,7 +101,7 @@ def find_disc(image: Image.Image, side: int = SIDE) -> Disc | None:
     row, column = np.unravel_index(chances.argmax(), chances.shape)
     rows, columns = np.indices(chances.shape)
     chances *= (abs(rows - row) <= 1) & (abs(columns - column) <= 1)
-    if chances.sum() < MIN_PROBABILITY:
+    if chances.sum() < least:
         return None
     x, y, size = (float(np.average(v, weights=chances)) for v in (columns + across, rows + down, size))
     disc = Disc(x * CELL, y * CELL, USUAL_RADIUS * math.exp(size))

@@ -37,7 +37,7 @@ from alterscope_services.orchestrator.subject import Subject
 
 GENERATOR_HEADING = "\n## Generator\n"
 MAX_IMAGES = 2000
-REDRAWN_IMAGES = 140
+REDRAWN_IMAGES = 84
 
 CARDS = Environment(
     loader=PackageLoader("alterscope_services.offline.packaging"),
