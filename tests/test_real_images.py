@@ -54,6 +54,15 @@ def test_glaucoma_is_never_sure_and_wrong_on_another_camera(client, data):
     assert client.classify(samples.retina(), "glaucoma").label == "normal"
 
 
+def test_tissue_knows_its_scale_and_the_distinct_classes_of_an_unseen_slide(client, data):
+    """Stroma, complex stroma and lymphocytes shade into each other, and on this slide it confuses them."""
+    assert Catalog().named("tissue").classifier.microns_per_pixel * 144 == pytest.approx(150 * 0.495, abs=0.1)
+    for label in ("adipose", "debris", "mucosa", "tumour"):
+        paths = split(data, "colon-tissues", label)
+        called = [client.classify(path, "tissue", allow_out_of_domain=True).label for path in paths]
+        assert called.count(label) >= 0.85 * len(paths)
+
+
 def test_the_bundles_are_small_and_lean_on_structure():
     assert sum(file.stat().st_size for bundle in Catalog() for file in bundle.folder.iterdir()) <= 90e6
     for name in ("colon", "glaucoma"):

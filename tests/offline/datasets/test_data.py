@@ -188,3 +188,11 @@ def test_whole_photographs_are_cropped_and_crops_are_left_alone(tmp_path):
     )
     assert whole.region == pytest.approx((10, 160, 120, 120), abs=15)
     assert (crop.group, crop.region) == ("crop", None)
+
+
+def test_a_point_is_doubtful_only_among_decimal_commas(tmp_path):
+    (tmp_path / "a.csv").write_text("file;x\na.png;0.5\nb.png;1.250")
+    assert list_targets(tmp_path / "a.csv", "regression", ["x"])[1][1].targets == (1.25,)
+    (tmp_path / "a.csv").write_text("file;x\na.png;0,5\nb.png;1.250")
+    with fails("BAD_DATA", "could mean two things"):
+        list_targets(tmp_path / "a.csv", "regression", ["x"])

@@ -1,5 +1,6 @@
 """Tables in which an image has several findings, or values, in place of one label."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ from alterscope_services.offline.datasets.sources import Entry, table_entry, wit
 
 ANSWERS = dict.fromkeys(("1", "1.0", "yes", "true"), 1.0) | dict.fromkeys(("0", "0.0", "no", "false"), 0.0)
 NO_FINDING = ("", "none", "no finding")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,250 may be a thousand and more, or one and a quarter
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # 1,250 may be over a thousand, or one and a quarter
+DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")  # in a table that has these, so may 1.250
 
 
 def list_targets(table: Path, task: Task, classes: Sequence[str] | None) -> tuple[list[str], list[Entry]]:
@@ -21,13 +23,15 @@ def list_targets(table: Path, task: Task, classes: Sequence[str] | None) -> tupl
         raise AlterscopeError(Reason.BAD_DATA, f"--task {task} needs a CSV file, and {table} is none")
     rows = read_table(table, "file")
     columns = set(rows[0]) if rows else set()
+    commas = any(DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row.values())
+    number = functools.partial(_number, commas=commas)
     if classes and {name.casefold() for name in classes} <= columns:
-        read = _answer if task == "multilabel" else _number
+        read = _answer if task == "multilabel" else number
         targets = [tuple(read(table, row, name.casefold()) for name in classes) for row in rows]
     elif "label" in columns and task == "multilabel":
         classes, targets = _findings(rows, classes)
     elif "label" in columns and len(classes := classes or ["value"]) == 1:
-        targets = [(_number(table, row, "label"),) for row in rows]
+        targets = [(number(table, row, "label"),) for row in rows]
     else:
         raise AlterscopeError(
             Reason.BAD_DATA,
@@ -61,9 +65,9 @@ def _answer(table: Path, row: dict[str, str], column: str) -> float:
     return ANSWERS[row[column].casefold()]
 
 
-def _number(table: Path, row: dict[str, str], column: str) -> float:
-    if THOUSANDS.fullmatch(row[column]):
-        raise _unreadable(table, row, column, "a number without a comma, which could mean two things here")
+def _number(table: Path, row: dict[str, str], column: str, commas: bool) -> float:
+    if commas and THOUSANDS.fullmatch(row[column]):
+        raise _unreadable(table, row, column, "written otherwise, as its separator could mean two things")
     try:
         value = float(row[column].replace(",", "."))
     except ValueError:
