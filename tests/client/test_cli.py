@@ -127,7 +127,7 @@ def test_a_failure_is_one_line(folder, arguments, cause):
 
 
 def test_models_lists_and_describes(client):
-    assert [line.split()[0] for line in run("models").stdout.splitlines()] == ["colon", "glaucoma"]
+    assert [line.split()[0] for line in run("models").stdout.splitlines()] == ["colon", "glaucoma", "tissue"]
     assert "tells dots from stripes" in run("models", "tiny", "--server", client.address).stdout
 
 

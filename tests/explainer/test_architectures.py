@@ -86,7 +86,7 @@ def test_maps_peak_on_a_planted_mark(tmp_path):
     bundle_of(model, "test_resnet", tmp_path, tmp_path / "marks", SIZE, ["clean", "marked"])
 
     quick = dict.fromkeys(["cam", "gradcam", "gradcam_plus_plus", "hirescam", "layercam"])
-    sampled = {"shap": 16, "lime": 256, "scim": 16, "integrated_gradients": 4, "occlusion": 9}
+    sampled = {"shap": 16, "lime": 256, "scim": 16, "integrated_gradients": 4, "occlusion": 25}
     with alterscope.local(tmp_path / "marks") as client:
         for method, samples in (quick | sampled).items():
             options = {"model": "marks", "method": method, "samples": samples, "allow_out_of_domain": True}

@@ -113,8 +113,8 @@ def test_a_users_bundle_hides_a_shipped_one_but_not_another_of_theirs(tiny, copy
 
 
 def test_the_shipped_bundles_are_small_and_credit_their_data():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 60e6
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 90e6
     assert [bundle.name for bundle in Catalog()] == sorted(path.name for path in SHIPPED.iterdir())
-    assert {"colon", "glaucoma"} <= {bundle.name for bundle in Catalog()}
+    assert {"colon", "glaucoma", "tissue"} <= {bundle.name for bundle in Catalog()}
     for bundle in Catalog():
         assert all(words in bundle.card for words in ("research use only", "CC BY 4.0", "alterscope train"))

@@ -39,8 +39,8 @@ def objects(result):
 
 def assert_valid(items, folder):
     for item in items:
-        (folder / item.name).write_bytes(item.content)
-        slide_samples.assert_valid(folder / item.name)
+        (folder / item.sop_instance_uid).write_bytes(item.content)
+        slide_samples.assert_valid(folder / item.sop_instance_uid)
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+from alterscope.client import METHODS
 from alterscope_services.core.bundles.heads import Softmax
 from alterscope_services.core.estimates import mean, proportion
 from alterscope_services.offline.evaluation.counterfactuals import cout
@@ -67,7 +68,7 @@ def test_the_command_compares_the_maps_with_a_random_one(tiny, textures, tmp_pat
     monkeypatch.setenv("ALTERSCOPE_ENGINE", "torch")
     run("evaluate", tiny, textures, "-o", tmp_path, "--detailed", 1)
     table = json.loads((tmp_path / "evaluation.json").read_text())["sections"]["Attribution"]
-    assert len(table) == 8
+    assert len(table) == len(METHODS) + 1 == 13
     assert table["random map"]["deletion"]["count"] == 2
     assert table["gradients"]["correlation across seeds"]["value"] == pytest.approx(1)
     assert table["shap"]["correlation under random weights"]["value"] < 0.5
