@@ -85,7 +85,7 @@ def single_images(client: alterscope.Client, server: Daemon, files: dict[str, Pa
             ("classify", "explain", "counterfactual"), files.items()
         ):
             here, there = (partial(getattr(c, feature), path, models[name]) for c in (client, remote))
-            page = partial(post, viewer, f"/api/{feature}?model={models[name]}", path)
+            page = partial(post, viewer, f"/api/{feature}?model={models[name]}&method=scim", path)
             here(), page()
             output = ("-o", path.parent / "out", "--force")
             command = measured_command(feature, path, "--model", models[name], *output)[0]
