@@ -116,10 +116,8 @@ def test_a_scan_skips_glass_marks_refused_tiles_and_explains_the_most_suspicious
     explained = json.loads((tmp_path / top["explanation"] / "record.json").read_text())
     assert explained["slide_region"] == top["region"] == [3 * SIDE, 2 * SIDE, SIDE, SIDE]
     assert explained["prediction"]["probabilities"]["stripes"] == pytest.approx(top["score"], abs=1e-4)
-    assert bool(top["counterfactual"]) == model.counterfactuals
-    if model.counterfactuals:
-        turned = json.loads((tmp_path / top["counterfactual"] / "record.json").read_text())
-        assert (turned["original_prediction"]["label"], turned["parameters"]["target"]) == ("stripes", "dots")
+    turned = json.loads((tmp_path / top["counterfactual"] / "record.json").read_text())
+    assert (turned["original_prediction"]["label"], turned["parameters"]["target"]) == ("stripes", "dots")
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("a.tif", "at 0.5 µm per pixel", "at 1 µm per pixel", "tiny"))
     assert "--force" in scan(client, slide, tmp_path, "--model-mpp", 1, status=1).stderr
