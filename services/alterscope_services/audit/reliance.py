@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from alterscope.results.audits import FACTORS
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.audit.cohort import Cohort, Contrast
 from alterscope_services.core.estimates import Estimate, bootstrap
@@ -16,7 +17,6 @@ from alterscope_services.core.imaging.colours import recolour
 from alterscope_services.core.imaging.detail import Degradation, fit_degradations
 from alterscope_services.core.steps import Steps
 
-FACTORS = ("colour", "sharpness", "structure")
 LEANS = 0.25  # the share from which a model is said to lean on a factor
 FEWEST_PAIRS = 4  # of each contrast
 FITTED_IMAGES = 4  # on which a degradation is fitted, and its effect first tried
