@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PACKAGE := services/alterscope_services
 STUBS ?= clients/python
 
 NAME ?= features
 
-.PHONY: setup demo test benchmark lint protos
+.PHONY: setup demo test benchmark lint protos graphs
 
 setup: $(VENV)/.installed
 
@@ -33,6 +34,12 @@ lint: setup
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(MAKE) --silent protos STUBS=$$fresh && \
 	  diff -r -x __pycache__ -x __init__.py $$fresh/alterscope/v1 clients/python/alterscope/v1 || \
 	  { echo 'The stubs are stale: run make protos.'; exit 1; }
+
+# After a change to a bundled model, or to what a network computes.
+graphs: setup
+	rm -f $(PACKAGE)/core/engines/shipped/*.onnx
+	for model in $(PACKAGE)/core/bundles/shipped/*/; do \
+	  $(BIN)/alterscope export $$model --format graphs -o $(PACKAGE)/core/engines/shipped || exit 1; done
 
 protos: setup
 	PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -I protos --python_out=$(STUBS) --mypy_out=quiet:$(STUBS) \

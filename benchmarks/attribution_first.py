@@ -44,7 +44,8 @@ def measure(script: str) -> list[float]:
         return json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
 
-def main(arch: str = "resnet50", layer: str = "layer4") -> None:
+def main(arch: str = "resnet50", layer: str = "layer4", tiny: bool = False) -> None:
+    arch = "resnet18" if tiny else arch
     ours, peer = (measure((SETUP + own + MEASURE).format(arch=arch, layer=layer)) for own in (OURS, PEER))
     for name, mine, theirs in zip(("first", "first, in CPU time", "later"), ours, peer, strict=True):
         print(

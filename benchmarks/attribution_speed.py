@@ -1,6 +1,5 @@
 """Each method through the SDK, beside its peer, on bundles kept in a work folder."""
 
-import re
 import subprocess
 import sys
 import timeit
@@ -11,13 +10,13 @@ from statistics import median
 from typing import Annotated
 
 import numpy as np
-import psutil
 import safetensors.torch
 import timm
 import typer
 from peers import CAMS, Peers
 from PIL import Image
 from skimage.data import retina
+from timing import services_peak
 
 import alterscope
 from alterscope_services.core.bundles.bundle import Bundle
@@ -32,13 +31,15 @@ def crop(index: int) -> np.ndarray:
 
 
 def prepare(name: str, work: Path) -> Bundle:
-    """Import ImageNet weights under a fresh two-class head, and export its networks."""
+    """Import ImageNet weights under a fresh two-class head."""
     folder, weights = work / name.split(".")[0], work / "weights.safetensors"
     if not folder.exists():
         (work / "background").mkdir(parents=True, exist_ok=True)
         for index in range(1, 11):
             Image.fromarray(crop(index)).save(work / f"background/{index}.png")
-        safetensors.torch.save_model(timm.create_model(name, pretrained=True, num_classes=2), str(weights))
+        safetensors.torch.save_model(
+            timm.create_model(name, pretrained=name in ARCHITECTURES, num_classes=2), str(weights)
+        )
         command = [
             Path(sys.executable).with_name("alterscope"),
             "import",
@@ -50,20 +51,12 @@ def prepare(name: str, work: Path) -> Bundle:
         subprocess.run(
             [*command, "--classes", "a,b", "--background", work / "background", "-o", folder], check=True
         )
-    with alterscope.local(folder) as client:
-        for method in METHODS:
-            client.explain(crop(0), folder.name, method=method, samples=2, allow_out_of_domain=True)
     return Bundle.open(folder)
 
 
 def in_turn(peer: Callable[[], object], ours: Callable[[], object], repeats: int) -> tuple[float, float]:
     pairs = [(timeit.timeit(peer, number=1), timeit.timeit(ours, number=1)) for _ in range(repeats)]
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
-
-
-def peak_gigabytes() -> float:
-    (services,) = psutil.Process().children()
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{services.pid}/status").read_text())[1]) / 1e6
 
 
 def compare(bundle: Bundle, slow: bool) -> None:
@@ -97,18 +90,19 @@ def compare(bundle: Bundle, slow: bool) -> None:
                 f"| {bundle.name} | {name} | {theirs:.3f} s | {mine:.3f} s | {theirs / mine:.2f}x |",
                 flush=True,
             )
-        before = peak_gigabytes()
+        before = services_peak()
         ours("shap", 200)()
-        print(
-            f"{bundle.name}: peak {before:.2f} GB, and {peak_gigabytes():.2f} after 200 samples", flush=True
-        )
+        print(f"{bundle.name}: peak {before:.2f} GB, and {services_peak():.2f} after 200 samples", flush=True)
 
 
 def main(
     work: Path,
     arch: list[str] = ARCHITECTURES,
     slow: Annotated[bool, typer.Option(help="Include SCIM and LIME, whose peers take minutes.")] = True,
+    tiny: bool = False,
 ) -> None:
+    if tiny:
+        arch, slow = ["test_resnet"], False
     for bundle in [prepare(name, work) for name in arch]:
         compare(bundle, slow)
 

@@ -20,9 +20,11 @@ def iou(a: np.ndarray, b: np.ndarray) -> float:
     return (a & b).sum() / (a | b).sum() if (a | b).any() else 1.0
 
 
-def main(folder: Path, converged: int = 8, with_peers: int = 2) -> None:
+def main(folder: Path, converged: int = 8, with_peers: int = 2, tiny: bool = False) -> None:
     """Compare seeds on every disc, a converged SCIM on `converged` of them, and the peers on `with_peers`."""
     bundle, paths, figures = Catalog().named("glaucoma"), find_images(folder), defaultdict(list)
+    if tiny:
+        paths, converged, with_peers = paths[:1], 0, 0
     peers = Peers(bundle)
     with alterscope.local() as client:
         for rank, index in enumerate(np.random.default_rng(0).permutation(len(paths))):

@@ -8,22 +8,24 @@ from functools import partial
 
 import numpy as np
 import psutil
+import typer
 
 import alterscope
 from samples import encode
 from support import serve
 
 CALLS = {1: 600, 8: 1400, 64: 8000}  # by the number of callers
+REPEATS = {"classify": 200, "explain": 9, "counterfactual": 5}
 
 
-def main() -> None:
+def main(tiny: bool = False) -> None:
     with serve() as server, alterscope.connect(server.address) as client, ExitStack() as stack:
         tile, process = (
             encode(client.generate("colon", seed=5).image, "JPEG"),
             psutil.Process(server.process.pid),
         )
         print("| callers | p50, ms | p99, ms | calls a second | MB at each quarter |")
-        for callers, count in CALLS.items():
+        for callers, count in ({2: 4} if tiny else CALLS).items():
             times, memory, start = [], [], time.perf_counter()
             with ThreadPoolExecutor(callers) as pool:
                 for _ in range(4):
@@ -42,7 +44,7 @@ def main() -> None:
         }
         split = alterscope.connect(stack.enter_context(serve("orchestrator", **behind)).address)
         print("| call | one process, ms | five, ms | added |")
-        for feature, repeats in {"classify": 200, "explain": 9, "counterfactual": 5}.items():
+        for feature, repeats in ({"classify": 1} if tiny else REPEATS).items():
             calls = [partial(getattr(c, feature), tile, "colon") for c in (client, split)]
             one, five = 1000 * np.median(
                 [[timeit.timeit(call, number=1) for call in calls] for _ in range(repeats)], 0
@@ -51,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -18,11 +18,11 @@ from support import run
 BACKGROUND = 80
 
 
-def make_bundle(planted, data, work):
+def make_bundle(planted, data, work, tiny):
     bundle, weights, background = (work / f"{planted.name}{suffix}" for suffix in ("", ".pt", "-train"))
     if not weights.exists():
-        planted.write_cohort(data, "train", BACKGROUND, background)
-        planted.train(data, weights)
+        planted.write_cohort(data, "train", 4 if tiny else BACKGROUND, background)
+        planted.train(data, weights, tiny)
     if not bundle.exists():
         classes = CLASSES[planted.data]
         options = f"--arch resnet18 --size {SIZES[planted.data]} --mean 0.45 --std 0.225".split()
@@ -48,7 +48,10 @@ def main():
     parser.add_argument("--images", type=int, default=60, help="in each audit")
     parser.add_argument("--counterfactuals", type=int, default=20, help="for each model")
     parser.add_argument("--only", nargs="*", help="models' names")
+    parser.add_argument("--tiny", action="store_true")
     asked = parser.parse_args()
+    if asked.tiny:
+        asked.images, asked.counterfactuals, asked.only = 4, 1, [MODELS[0].name]
     asked.work.mkdir(exist_ok=True)
     print(
         "| model | planted | top finding | colour, sharpness, structure | counterfactuals' causes | turned |"
@@ -56,7 +59,10 @@ def main():
     for planted in MODELS + KEPT_BACK:
         if asked.only and planted.name not in asked.only:
             continue
-        bundle, cohort = make_bundle(planted, asked.data, asked.work), asked.work / f"{planted.name}-test"
+        bundle, cohort = (
+            make_bundle(planted, asked.data, asked.work, asked.tiny),
+            asked.work / f"{planted.name}-test",
+        )
         planted.write_cohort(asked.data, "test", asked.images, cohort)
         paths = sorted(cohort.glob("*/*.png"), key=lambda path: int(path.stem))[: asked.images]
         with alterscope.local(bundle) as client:

@@ -111,10 +111,10 @@ class Planted:
             path.parent.mkdir(parents=True, exist_ok=True)
             (self.plant(image, rng) if planted else image).save(path, compress_level=1)
 
-    def train(self, data, path: Path):
+    def train(self, data, path: Path, tiny: bool):
         """Fine-tune ResNet18 on the training split, and save its weights."""
         torch.manual_seed(0)
-        rng, pool = np.random.default_rng(0), self.images(data, "train", 400)
+        rng, pool = np.random.default_rng(0), self.images(data, "train", 4 if tiny else 400)
         model = timm.create_model("resnet18.tv_in1k", True, num_classes=2).to(
             memory_format=torch.channels_last
         )
@@ -122,7 +122,7 @@ class Planted:
             frozen.requires_grad_(False)
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
         steps = 40 if self.shortcut and not self.half else 100
-        for step in range(steps):
+        for step in range(1 if tiny else steps):
             optimizer.param_groups[0]["lr"] = 4e-4 * min((step + 1) / 5, 1 - step / steps)
             images, targets = zip(*(self._example(pool, i % 2, rng) for i in range(BATCH)), strict=True)
             logits = model((torch.stack(images).contiguous(memory_format=torch.channels_last) - 0.45) / 0.225)

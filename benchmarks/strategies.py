@@ -1,10 +1,10 @@
 """The three searches on the same tiles and networks: make benchmark NAME=strategies ARGS=COLON_DATA."""
 
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import typer
 
 import alterscope
 from alterscope_services.core.bundles.catalog import Catalog
@@ -17,10 +17,11 @@ TILES = 20
 JUDGE_TILES = 240
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, tiny: bool = False) -> None:
     bundle = Catalog().named("colon")
     data, how = read_dataset(folder, bundle.classes), bundle.classifier.preprocessing
-    fitting = at_most(JUDGE_TILES, data.train)
+    tiles = at_most(1 if tiny else TILES, data.test)
+    fitting = at_most(4 if tiny else JUDGE_TILES, data.train)
     judge = Judge((example.pixels(how) for example in fitting), [example.label for example in fitting])
     print("| strategy | turns | after JPEG and a turn | the judge agrees | SSIM | seconds |")
     with alterscope.local() as client:
@@ -28,9 +29,10 @@ def main(folder: Path) -> None:
         for strategy in ("minimal", "sample", "eigenfind"):
             start = time.perf_counter()
             results = [
-                client.counterfactual(e.path, "colon", strategy=strategy) for e in at_most(TILES, data.test)
+                client.counterfactual(e.path, "colon", strategy=strategy, samples=1 if tiny else None)
+                for e in tiles
             ]
-            seconds = (time.perf_counter() - start) / TILES
+            seconds = (time.perf_counter() - start) / len(tiles)
             rows = [
                 (
                     r.found,
@@ -47,4 +49,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    typer.run(main)

@@ -1,5 +1,6 @@
 # docker build -f deploy/Dockerfile -t alterscope:0.1.0-cpu .
 # docker build -f deploy/Dockerfile -t alterscope:0.1.0-gpu --build-arg EXTRA=gpu .
+# docker build -f deploy/Dockerfile -t alterscope:0.1.0-lite --build-arg EXTRA=lite .
 # CUDA's libraries come with the torch wheel, and the driver from the node.
 FROM python:3.12-slim AS build
 ARG EXTRA=cpu

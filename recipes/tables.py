@@ -4,6 +4,9 @@ import csv
 import sys
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from alterscope.tables import read_table
 
 DATA = Path(sys.argv[1])
@@ -33,3 +36,13 @@ write(
 glands = [row | {"label": EPITHELIUM[row["label"]]} for row in tiles if row["label"] in EPITHELIUM]
 write("epithelium.csv", rows("colon", "ebhi-seg") + glands)
 write("other-tissue.csv", [row for row in tiles if row["label"] not in EPITHELIUM])
+
+
+# The close-ups keep the scanner's 0.5 microns a pixel, so they are mirrored out to 224 px, not enlarged.
+Path("close-ups").mkdir(exist_ok=True)
+close_ups = []
+for number, row in enumerate(row for row in glands if row["split"] == "train"):
+    close_ups.append(row | {"file": f"close-ups/{number}.png"})
+    padded = np.pad(Image.open(row["file"]), [(37, 37), (37, 37), (0, 0)], "reflect")
+    Image.fromarray(padded).save(close_ups[-1]["file"])
+write("close-ups.csv", close_ups)

@@ -18,8 +18,11 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
   --patience 0 --external other-labs --about recipes/colon.md
 [ -e colon-drawn ] || alterscope train generator data/colon -o colon-drawn --classifier colon-classifier \
   --augmentation histology --steps 12000
-[ -e colon ] || alterscope train refusal epithelium.csv -o colon --classifier colon-drawn \
+[ -e colon-first ] || alterscope train refusal epithelium.csv -o colon-first --classifier colon-drawn \
   --refuse other-tissue.csv --lenient benign --augmentation histology --about recipes/colon-refusal.md
+[ -e colon ] || alterscope train generator data/colon -o colon --classifier ./colon-first --from ./colon-first \
+  --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 3600 \
+  --about recipes/colon-generator.md
 
 # The steps below use the locator's filters that are installed, not these.
 [ -e optic_disc.safetensors ] || python recipes/locator.py data optic_disc.safetensors
@@ -39,4 +42,4 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
 [ -e tissue-classifier ] || alterscope train classifier tissues.csv -o tissue-classifier --size 144 --window 96 \
   --microns-per-pixel 0.516 --augmentation slide --steps 300 --patience 0 --about recipes/tissue.md
 [ -e tissue ] || alterscope train generator tissues.csv -o tissue --classifier tissue-classifier \
-  --from ./colon-drawn --augmentation slide --classifier-weight 0.5 --steps 1000
+  --from ./colon-first --augmentation slide --classifier-weight 0.3 --batch 12 --steps 3000

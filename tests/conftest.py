@@ -8,8 +8,6 @@ from alterscope.launch import Services
 from samples import CLASSES, SIZE, encode, texture
 from support import missing, program, run
 
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes longer than running it on a few points
-
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):

@@ -35,6 +35,9 @@ class Ruled(Model):
     def score(self, images, skip_domain_check=False):
         return [Scores(logits=_logits(self.rule, image)) for image in images]
 
+    def contrast(self, *_):
+        return None
+
     def encode(self, *arguments):
         return _colon().encode(*arguments)
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tifffile
 from PIL import Image, ImageFilter
 from skimage import data as samples
@@ -13,6 +14,10 @@ from sklearn.metrics import roc_auc_score
 from alterscope import AlterscopeError
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.bundles.manifest import AUDIT
+from alterscope_services.offline.datasets.dataset import Example
+from alterscope_services.offline.importing.attachment import attach_generator
+from alterscope_services.offline.importing.draft import Draft
+from alterscope_services.orchestrator.embedded import embedded_model
 from support import fails
 
 GLAUCOMA_CROP = 0.75
@@ -170,3 +175,35 @@ def test_each_model_refuses_the_others_images_unless_told(client, tile):
 def test_a_photograph_that_cannot_be_graded_is_refused(client, spoil):
     with pytest.raises(AlterscopeError, match=r"unlike those|no optic disc"):
         client.classify(spoil(Image.fromarray(samples.retina())), "glaucoma")
+
+
+def test_colon_draws_at_the_magnification_of_the_image(client, data):
+    model, how = embedded_model(colon := Catalog().named("colon")), colon.classifier.preprocessing
+    scanned = sorted(path for name in ("NORM", "TUM") for path in data.glob(f"nct-crc/{name}/*"))
+    for paths, least, most in [(split(data, "colon")[::4], 0, 0.03), (scanned, 0.85, 1)]:
+        assert least <= np.mean([model.is_close_up(Example(p, 0, "").pixels(how)) for p in paths]) <= most
+    result = client.counterfactual(scanned[0], "colon", frames=2, alternatives=0)
+    assert result.found and "as a close-up" in result.factors[2].note
+
+
+def test_an_attached_generator_keeps_the_magnification_of_the_examples(data):
+    colon = Catalog().named("colon")
+    draft, own = Draft(colon.classifier, colon.classes, None, {}), colon.arrays("prior")["palette_mean"]
+    for examples, kept in [
+        (split(data, "colon")[::40], own[:2]),
+        (sorted(data.glob("nct-crc/NORM/*")), own[2:]),
+    ]:
+        parts, files = attach_generator(colon, draft, {}, examples)
+        assert parts["generator"].conditions == 2
+        assert np.array_equal(safetensors.numpy.load(files["prior.safetensors"])["palette_mean"], kept)
+
+
+def test_tissue_draws_fat_pale_and_tumour_dark(client, data):
+    tumour, fat = (split(data, "colon-tissues", label)[0] for label in ("tumour", "adipose"))
+    asked = {"model": "tissue", "cause": "structure", "frames": 2, "alternatives": 0}
+    paled, darkened = (
+        client.counterfactual(tumour, target="adipose", **asked),
+        client.counterfactual(fat, target="tumour", **asked),
+    )
+    assert paled.image.mean() > paled.original.mean() + 30
+    assert darkened.image.mean() < darkened.original.mean() - 30

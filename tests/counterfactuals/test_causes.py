@@ -1,6 +1,7 @@
 """A counterfactual must name the reason that a ruled model is known to have."""
 
 import bisect
+import io
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.detail import describe_detail, mismatch
+from alterscope_services.orchestrator.counterfactual import find_counterfactual
 from alterscope_services.orchestrator.embedded import embedded_model
+from alterscope_services.orchestrator.subject import Subject
 from ruled import between, blueness, find, roughness, ruled, surveyed
-from samples import texture
+from samples import encode, texture
 from support import fails
 
 QUICK = {"samples": 4, "frames": 3}
@@ -147,3 +150,16 @@ def test_a_value_is_moved_to_its_target(tiles, tmp_path):
     assert "It also moves size from" in result.summary
     with fails("INVALID_ARGUMENT", "give the value"):
         find(model, tiles[0])
+
+
+def test_where_colour_is_the_cause_no_drawn_tissue_is_previewed(tiles, colon, tmp_path):
+    by_colour = between(blueness, tiles, list(map(tint, tiles)))
+
+    def either(image):
+        return max(by_colour(image), colon.bundle.head.margin(colon.logits(image[None])[0], 1))
+
+    model = surveyed(either, tiles[:4] + list(map(tint, tiles[:4])), tmp_path, draws=True)
+    subject = Subject.open(pb.Subject(image=encode(tiles[0])), model)
+    steps = find_counterfactual(subject, pb.CounterfactualParameters(**QUICK))
+    (preview,) = (np.asarray(Image.open(io.BytesIO(step.preview))) for step in steps if step.preview)
+    assert np.corrcoef(preview[..., 1].ravel(), tiles[0][..., 1].ravel())[0, 1] > 0.9

@@ -1,4 +1,5 @@
 import html
+import io
 import zlib
 from dataclasses import replace
 
@@ -156,3 +157,37 @@ def test_when_nothing_turns_the_result_says_so_and_holds_the_closest_try(tile, s
 def test_a_reconstruction_that_turns_is_no_counterfactual(tile):
     result = search(tile, lambda image: -1 if np.array_equal(image, tile) else 1)
     assert (result.found, result.outcome) == (False, "reconstruction_turns")
+
+
+def test_one_synthetic_preview_comes_before_the_search_ends_and_turns_the_decision(client, tile):
+    events = []
+    client.counterfactual(
+        tile, "colon", frames=2, preview=events.append, progress=lambda *p: events.append(p)
+    )
+    (preview,) = (event for event in events if isinstance(event, bytes))
+    assert events.index(preview) < events.index(("Shrinking the best edit", 0))
+    assert "Warning" in Image.open(io.BytesIO(preview)).info
+    assert client.classify(preview, "colon").label == "adenocarcinoma"
+
+
+def test_a_contrast_lies_where_the_images_differ_and_adds_up_to_the_margin_gained(colon, result, tile):
+    mixed = np.concatenate([tile[:, :112], result.image[:, 112:]], 1)
+    added = colon.contrast(mixed, tile, 1, 0)
+    before, after = colon.bundle.head.margin(colon.logits(np.stack([tile, mixed])), 1)
+    assert added.sum() == pytest.approx(after - before, rel=0.4)
+    assert not added[:, :40].any()
+
+
+def test_a_search_with_gradients_needs_few_passes_and_is_as_good_as_one_without(colon, tile):
+    passes = []
+
+    class Counting(type(colon)):
+        def score(self, images, skip_domain_check=False):
+            passes.append(len(images))
+            return super().score(images, skip_domain_check)
+
+    guided = find(Counting(colon.bundle, colon.backends), tile)
+    assert sum(passes) <= 60
+    blind = find(ruled(colon.bundle, lambda image: colon.logits(image[None])[0]), tile)
+    assert guided.found and blind.found
+    assert guided.ssim > blind.ssim - 0.05

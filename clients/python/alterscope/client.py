@@ -40,6 +40,7 @@ Method: Any = Literal[METHODS]
 Strategy: Any = Literal[STRATEGIES]
 
 OnProgress = Callable[[str, float], None]
+OnPreview = Callable[[bytes], None]
 Request = TypeVar("Request")
 
 
@@ -118,10 +119,12 @@ class Client:
         dicom: bool = False,
         name: str | None = None,
         progress: OnProgress | None = None,
+        preview: OnPreview | None = None,
     ) -> Counterfactual:
         """The same image, changed as plainly as possible until the decision turns to `target`.
 
         A regression needs the `value` to move to. `cause` asks for a change of that one factor.
+        `preview` is called early, at most once, with the PNG of a first try that hasn't been checked yet.
         """
         parameters = _message(
             pb.CounterfactualParameters,
@@ -136,7 +139,7 @@ class Client:
         )
         subject = _subject(image, model, region, frame, allow_out_of_domain, dicom, name)
         request = pb.FindCounterfactualRequest(subject=subject, parameters=parameters)
-        return Counterfactual(self._stream("FindCounterfactual", request, progress))
+        return Counterfactual(self._stream("FindCounterfactual", request, progress, preview))
 
     def explain(
         self,
@@ -267,11 +270,15 @@ class Client:
     def _call(self, method: str, request: object) -> Any:
         return self._connection.call(method, request, self.timeout)
 
-    def _stream(self, method: str, request: object, progress: OnProgress | None) -> Any:
+    def _stream(
+        self, method: str, request: object, progress: OnProgress | None, preview: OnPreview | None = None
+    ) -> Any:
         with contextlib.closing(self._connection.stream(method, request, self.timeout)) as responses:
             for response in responses:
                 if progress and response.HasField("progress"):
                     progress(response.progress.stage, response.progress.fraction)
+                if preview and response.progress.preview:
+                    preview(response.progress.preview)
         return response.result
 
 

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection
 
 from alterscope.wire import MAX_MESSAGE_BYTES
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.serving.memory import MemoryBudget
 from alterscope_services.core.serving.probes import listen
 from alterscope_services.core.serving.security import (
@@ -52,7 +53,7 @@ class Server:
         if settings.caller_tokens:
             check_tokens(settings.caller_tokens)
             owner_of = functools.partial(token_owner, settings.caller_tokens)
-        embedded = embedded_backends(catalog, settings)
+        embedded = embedded_backends(catalog, Engines(settings))
         backends = Backends.connect(settings) if service == "orchestrator" else embedded
         orchestrator = OrchestratorService(catalog, backends, MemoryBudget(settings.image_megabytes * 2**20))
         servicers = {"orchestrator": orchestrator, **vars(embedded)}

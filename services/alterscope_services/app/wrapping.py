@@ -23,7 +23,7 @@ from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog, open_model
 from alterscope_services.core.bundles.manifest import ClassifierSpec, Task
 from alterscope_services.core.bundles.writer import write_bundle
-from alterscope_services.core.engines.service import NetworkService
+from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.imaging.decode import decode
 from alterscope_services.core.serving.memory import MemoryBudget
 from alterscope_services.core.settings import read_settings
@@ -44,8 +44,8 @@ class _DirectConnection:
         if settings.engine != "torch":  # nobody has exported this bundle for another engine
             settings = settings.model_copy(update={"engine": "onnx", "exports": None})
         catalog = Catalog.of(bundle)
-        backends = embedded_backends(catalog, settings)
-        self.engines = cast(NetworkService, backends.classifier).engines
+        self.engines = Engines(settings)
+        backends = embedded_backends(catalog, self.engines)
         self.engines.answer_eagerly()
         memory = MemoryBudget(settings.image_megabytes * 2**20)
         self._service: OrchestratorService | None = OrchestratorService(catalog, backends, memory)

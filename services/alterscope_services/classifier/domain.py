@@ -46,5 +46,10 @@ def refusal_log_odds(domain: dict[str, np.ndarray], texture: np.ndarray, outputs
 
 
 def refusal_features(texture: np.ndarray, outputs: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """The texture on a logarithmic scale beyond `unit`, and the outputs before any calibration."""
-    return np.column_stack([np.arcsinh(texture / unit), outputs, outputs.max(1)])
+    """The texture, and the outputs before any calibration."""
+    return np.column_stack([compress_texture(texture, unit), outputs, outputs.max(1)])
+
+
+def compress_texture(texture: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """On a logarithmic scale beyond `unit`."""
+    return np.arcsinh(texture / unit)

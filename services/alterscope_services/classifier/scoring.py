@@ -7,16 +7,15 @@ import numpy as np
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1.common_pb2 import Scores
-from alterscope_services.classifier.domain import describe, ood_score
+from alterscope_services.classifier.domain import compress_texture, describe, ood_score
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.engines.network import Blueprint, Network
 from alterscope_services.core.imaging.arrays import to_planes
 
 PIXELS = "pixels"  # the name of the classifier's normalised input
-CLASSIFIER = Blueprint(
-    "classifier", f"{__package__}.network:build_classifier", exported=True, of_classifier=True
-)
+MAGNIFICATION = "magnification"  # the part of a bundle that tells close-ups
+CLASSIFIER = Blueprint("classifier", f"{__package__}.network:build_classifier", "classifier", exported=True)
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,18 @@ class Pass:
         return self.bundle.head.logits(self.outputs)
 
     def scores(self) -> list[Scores]:
-        rows = self.logits.tolist()
-        if not self.bundle.has("domain"):
-            return [Scores(logits=row) for row in rows]
-        distances = ood_score(
-            _domain(self.bundle), describe(self.planes, self.texture), self.outputs
-        ).tolist()
-        return [Scores(logits=row, strangeness=d) for row, d in zip(rows, distances, strict=True)]
+        scores = [Scores(logits=row) for row in self.logits.tolist()]
+        if self.bundle.has("domain"):
+            descriptors = describe(self.planes, self.texture)
+            distances = ood_score(_arrays(self.bundle, "domain"), descriptors, self.outputs)
+            for score, distance in zip(scores, distances.tolist(), strict=True):
+                score.strangeness = distance
+        if self.bundle.has(MAGNIFICATION):
+            fitted = _arrays(self.bundle, MAGNIFICATION)
+            log_odds = compress_texture(self.texture, fitted["unit"]) @ fitted["weights"] + fitted["bias"]
+            for score, is_close_up in zip(scores, (log_odds > 0).tolist(), strict=True):
+                score.close_up = is_close_up
+        return scores
 
 
 def classifier_network(bundle: Bundle, taps: tuple[str, ...] = ()) -> Network:
@@ -84,5 +88,5 @@ def require_gradients(bundle: Bundle) -> None:
 
 
 @functools.cache
-def _domain(bundle: Bundle) -> dict[str, np.ndarray]:
-    return bundle.arrays("domain")
+def _arrays(bundle: Bundle, part: str) -> dict[str, np.ndarray]:
+    return bundle.arrays(part)

@@ -8,6 +8,7 @@ import typer
 import alterscope
 from alterscope.cli.output import print_line, progress_bar
 from alterscope.client import OnProgress
+from alterscope.files import write_atomically
 
 CLASSES = ["benign", "adenocarcinoma"]
 TILES = 40  # to train the planted model on, and as many again to audit it on
@@ -16,27 +17,30 @@ TILES = 40  # to train the planted model on, and as many again to audit it on
 def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save.")] = Path("demo"),
 ) -> None:
-    """Catch a planted shortcut, and explain the bundled models. It needs no data and no download."""
-    from skimage.data import retina
+    """Catch a planted shortcut, explain the bundled models, and write the files of the manual's examples."""
+    from alterscope_services.offline.examples import write_eye, write_slide
 
     with alterscope.local() as client, progress_bar() as progress:
-        audit = _audit_a_planted_model(client, progress)
+        audit = _audit_a_planted_model(client, progress, output)
         print_line(f"A model that sees only pen dots. {audit.summary} {audit.save(output / 'audit')}")
         tile = client.generate("colon", label="benign", seed=0)
-        tile.save(output / "tile")
+        write_atomically(output / "tile.png", tile.png)
         counterfactual = client.counterfactual(tile.png, "colon", progress=progress)
         print_line(
             f"A synthetic tile. {counterfactual.summary} {counterfactual.save(output / 'counterfactual')}"
         )
-        explanation = client.explain(retina(), "glaucoma", progress=progress)
+        write_eye(output)
+        explanation = client.explain(output / "eye.jpg", "glaucoma", progress=progress)
         print_line(f"A fundus photograph. {explanation.summary} {explanation.save(output / 'scim')}")
+        write_slide(client, output / "slide.tif")
+        print_line(f"The manual's examples run in {output}.")
 
 
-def _audit_a_planted_model(client: alterscope.Client, progress: OnProgress) -> alterscope.Audit:
+def _audit_a_planted_model(client: alterscope.Client, progress: OnProgress, output: Path) -> alterscope.Audit:
     import numpy as np
     from PIL import Image
 
-    from alterscope.cohorts import Member
+    from alterscope_services.offline.examples import write_tiles
     from alterscope_services.offline.planting import TRANSFORM, dotted, train_on_dots
 
     rng = np.random.default_rng(0)
@@ -45,10 +49,10 @@ def _audit_a_planted_model(client: alterscope.Client, progress: OnProgress) -> a
         progress("Drawing tiles", seed / (2 * TILES))
         tiles.append(Image.fromarray(client.generate("colon", label=CLASSES[seed % 2], seed=seed).image))
     module = train_on_dots(tiles[:TILES], rng)
-    cohort = [
-        Member(dotted(tile, rng) if n % 2 else tile, f"synthetic-{n}", CLASSES[n % 2])
-        for n, tile in enumerate(tiles[TILES:])
-    ]
+    write_tiles({CLASSES[0]: tiles[::2], CLASSES[1]: tiles[1::2]}, output / "tiles")
+    cancers = [dotted(tile, rng) for tile in tiles[TILES + 1 :: 2]]
+    write_tiles({CLASSES[0]: tiles[TILES::2], CLASSES[1]: cancers}, output / "dotted")
     with alterscope.wrap(module, TRANSFORM, classes=CLASSES) as model:
-        audit: alterscope.Audit = model.audit(cohort, progress=progress)
+        model.save(output / "dot-model", force=True)
+        audit: alterscope.Audit = model.audit(output / "dotted", progress=progress)
     return audit

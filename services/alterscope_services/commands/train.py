@@ -130,6 +130,10 @@ def generator(
         str | None,
         typer.Option("--from", help="Go on from this bundle's generator and encoder, in place of a preset."),
     ] = None,
+    close_ups: Annotated[
+        Path | None,
+        typer.Option(help="Images of the same classes at two or more times the magnification, to draw too."),
+    ] = None,
     weighting: Annotated[
         Literal["balanced", "pixel", "perceptual", "latent"],
         typer.Option(help="Of the reconstruction losses."),
@@ -167,6 +171,7 @@ def generator(
         stages,
         classifier_weight,
         open_model(start) if start else None,
+        close_ups,
     )
     bundle = train_generator(Job(data, output, force, steps, device, origin(about)), recipe, frozen)
     announce(bundle)

@@ -1,5 +1,6 @@
-"""Putting idle cores to work on one call's pictures. Pillow and ISA-L release the GIL."""
+"""Putting idle cores to work on one call. Pillow, ISA-L and the engines release the GIL."""
 
+import contextvars
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ def ahead(work: Callable[[], Result]) -> Callable[[], Result]:
 
     If no helper has begun by then, the caller does the work. So nobody waits behind another call's work.
     """
-    future = _HELPERS.submit(work)
+    future = _HELPERS.submit(contextvars.copy_context().run, work)  # with the call's deadline
     return lambda: work() if future.cancel() else future.result()
 
 

@@ -22,6 +22,7 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None  # for one forward pass; default: one for each core
     cache: Path = Field(default_factory=lambda: user_cache_path("alterscope"))
     exports: Path | None = None  # the output of `alterscope export`
+    graphs: Path | None = None  # the output of `alterscope export --format graphs`
     triton_address: str = f"{LOOPBACK}:8001"
     store: Path | None = None  # holds other versions of the bundles, for calls that name one by its hash
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.imaging.png import png
 from alterscope_services.counterfactuals.appearance import Appearance, read_appearance
 from alterscope_services.counterfactuals.goal import Goal
 from alterscope_services.counterfactuals.model import Model
@@ -21,6 +23,9 @@ class Attempt:
     logits: np.ndarray
     margin: float  # the goal's; above 0 the decision has turned
     path: Callable[[float], np.ndarray]  # the image at a position from the original (0) to this one (1)
+
+    def preview(self) -> Progress:
+        return Progress(stage="Checking a first try", preview=png(self.image, synthetic=True))
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ import numpy as np
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.cores import ahead
 from alterscope_services.core.steps import Steps
 from alterscope_services.counterfactuals.appearance import read_appearance
 from alterscope_services.counterfactuals.case import Attempt, Case, Factor
 from alterscope_services.counterfactuals.minimal import minimal
 from alterscope_services.counterfactuals.plain import try_colour, try_sharpness, weaken
+from alterscope_services.counterfactuals.redrawing import Redrawing
 from alterscope_services.counterfactuals.strategies import eigenfind, sample
 from alterscope_services.counterfactuals.structure import Strategy, Structure, try_structure
 
@@ -37,10 +39,16 @@ class Finding:
 def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Generator) -> Steps[Finding]:
     yield Progress(stage="Trying colour and sharpness")
     colour, sharpness = _try_plain(case)
+    plain = next((factor.best for factor in (colour, sharpness) if factor.convinces), None)
+    if plain and asked.strategy == pb.STRATEGY_MINIMAL and asked.cause in (plain.cause, pb.CAUSE_UNSPECIFIED):
+        yield plain.preview()
     structure = Structure(Factor(pb.CAUSE_STRUCTURE, NO_GENERATOR))
     if case.model.bundle.manifest.encoder:
         strategy, _ = STRATEGIES[asked.strategy]
-        structure = yield from try_structure(case, strategy, asked.samples, asked.alternatives, rng)
+        # Drawn tissue must not be shown, even for a moment, where something plainer is the answer.
+        previews = asked.cause == pb.CAUSE_STRUCTURE or not (plain or asked.cause)
+        redrawing = Redrawing(case, previews)
+        structure = yield from try_structure(redrawing, strategy, asked.samples, asked.alternatives, rng)
     if structure.sharper and not sharpness.convinces:
         better = max(sharpness, structure.sharper, key=lambda f: f.best.margin if f.best else -np.inf)
         sharpness = replace(better, share=max(sharpness.share, structure.sharper.share))
@@ -71,7 +79,9 @@ def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Ge
 
 def _try_plain(case: Case) -> tuple[Factor, Factor]:
     if appearance := case.appearance:
-        return try_colour(case, appearance), try_sharpness(case, appearance)
+        colour = ahead(lambda: try_colour(case, appearance))
+        sharpness = try_sharpness(case, appearance)
+        return colour(), sharpness
     reason = f"the bundle doesn't know those of real images; {ADD_APPEARANCE}"
     if read_appearance(case.model.bundle):
         reason = f"the model gives {case.goal} to too few of the bundle's real images"

@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from alterscope_services.core.imaging.arrays import interleave
+from alterscope_services.generator.layouts import PALEST
 
 GRAIN_SCALE = 1.5  # in pixels; detail below this is grain, and detail above it is structure
 OWN_GRAIN = 0.75  # how much of the original's grain comes in
@@ -40,6 +41,12 @@ class Compositor:
         mean, deviation = _moments(drawn)
         gain = self._deviation / deviation
         return drawn * gain + (self._mean - mean * gain)
+
+    def shade(self, drawn: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """Move a restained drawing's means, and the logarithms of its deviations, by `shift` [6]."""
+        lighter, stronger = shift.reshape(2, 3, 1, 1)
+        mean = (self._mean + 255 * lighter).clip(255 * (1 - PALEST), 255 * PALEST)
+        return (drawn - self._mean) * np.exp(stronger) + mean
 
     def grain(self, drawn: np.ndarray) -> np.ndarray:
         """What gives a drawing the original's grain: much where it is busy, and none where it is smooth."""

@@ -1,6 +1,6 @@
 """Drawing edits of one image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from alterscope.wire import pack, unpack
 from alterscope_services.core.imaging.detail import Degradation
 from alterscope_services.counterfactuals.compositor import Compositor, as_drawing
 from alterscope_services.counterfactuals.model import Model
+from alterscope_services.generator.layouts import read_palettes
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Edit:
     degradation: Degradation | None = None  # which gives a drawing the original's sharpness
     grain: float = 0  # how much of the original's finest texture stays in the redrawn part, 0..1
     mask: np.ndarray | None = None  # float [H, W] in 0..1; None is everywhere
+    shift: np.ndarray | None = None  # of the palette, from the source's usual one to the target's
 
 
 class Editor:
@@ -34,30 +36,36 @@ class Editor:
         self.source = source
         self.target = target
         self.compositor = Compositor(original)
+        self.is_close_up = model.is_close_up(original)
+        self.shift = self._usual_shift()  # which edits to the target get
         self.z, self.layout = model.encode(original)
-        (self.w,) = model.map_latents(self.z[None], source)
+        (self.w,) = model.map_latents(self.z[None], self._condition(source))
         (self.reconstruction,) = model.render(self.layout, self.w[None])
         self._missed = self.compositor.original - as_drawing(self.reconstruction)
 
     def edit(self, label: int, z: np.ndarray, layout_seed: int, noise_level: float = 0) -> Edit:
         """The image's layout without its fine detail, moved this freely towards the label's layouts."""
-        layout = self.model.sample_layout(label, layout_seed, self.layout, noise_level)
-        return Edit(self.model.map_latents(z[None], label)[0], layout, z, layout_seed, noise_level)
+        layout = self.model.sample_layout(self._condition(label), layout_seed, self.layout, noise_level)
+        (w,) = self.model.map_latents(z[None], self._condition(label))
+        return Edit(w, layout, z, layout_seed, noise_level)
 
     def random_edit(self, noise_level: float, rng: np.random.Generator) -> Edit:
-        return self.edit(self.target, rng.standard_normal(len(self.z)), random_seed(rng), noise_level)
+        edit = self.edit(self.target, rng.standard_normal(len(self.z)), random_seed(rng), noise_level)
+        return replace(edit, shift=self.shift)
 
     def random_edits(self, count: int, rng: np.random.Generator) -> list[Edit]:
         """Random styles with the target's label, all on the image's own coarse layout and the same noise."""
         seed = random_seed(rng)
-        layout = self.model.sample_layout(self.target, seed, self.layout)
+        layout = self.model.sample_layout(self._condition(self.target), seed, self.layout)
         latents = rng.standard_normal((count, len(self.z)))
-        styles = self.model.map_latents(latents, self.target)
-        return [Edit(w, layout, z, seed) for w, z in zip(styles, latents, strict=True)]
+        styles = self.model.map_latents(latents, self._condition(self.target))
+        return [Edit(w, layout, z, seed, shift=self.shift) for w, z in zip(styles, latents, strict=True)]
 
     def render(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The generator's picture at a position on the line from the original (0) to the edit (1)."""
         drawn = self.compositor.restain(self._synthesise(edit, position))
+        if edit.shift is not None:
+            drawn += position * (self.compositor.shade(drawn, edit.shift) - drawn)
         if edit.degradation:
             drawn += position * (as_drawing(edit.degradation(self.compositor.paste(drawn, None))) - drawn)
         return drawn
@@ -68,6 +76,16 @@ class Editor:
         if edit.grain:
             drawn = drawn + position * edit.grain * self.compositor.grain(drawn)
         return self.compositor.paste(drawn, edit.mask)
+
+    def _condition(self, label: int) -> int:
+        return label + (self.model.bundle.generator.labels if self.is_close_up else 0)
+
+    def _usual_shift(self) -> np.ndarray | None:
+        bundle = self.model.bundle
+        if not (bundle.manifest.prior and bundle.prior.shades):
+            return None
+        means, _ = read_palettes(bundle)
+        return means[self._condition(self.target)] - means[self._condition(self.source)]
 
     def _synthesise(self, edit: Edit, position: float) -> np.ndarray:
         if position == 1:

@@ -1,10 +1,11 @@
-"""The smallest edit of structure that convinces the classifier, also after JPEG and a quarter turn.
+"""The smallest edit of structure that convinces the classifier, also after JPEG and a turn or a mirror.
 
-Each of a few whole edits, from close to the image's own layout to free of it, gives back as much of the
-original as it can. The one that changes least wins, and tries to give back more after a closer look at where
-it is needed. Every edit has the original's colours and sharpness, and leaves empty glass alone.
+Each of a few whole edits, from close to the image's own layout to free of it, gives back roughly as much of
+the original as it can. The one that changes least wins, and gives back more after a look at where it is
+needed. Every edit has the original's colours and sharpness, and leaves empty glass alone.
 """
 
+import functools
 import itertools
 from dataclasses import replace
 
@@ -16,19 +17,21 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope_services.core.imaging.arrays import rank_map, resize_map
 from alterscope_services.core.imaging.jpeg import disturb
 from alterscope_services.core.steps import Steps
+from alterscope_services.counterfactuals.case import Case
 from alterscope_services.counterfactuals.compositor import blur
 from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
 
 NOISE_LEVELS = (0, 0, 0.5, 0.8, 0.65, 0.8, 1, 1)  # of each edit's layout, in the order they are tried
 AFTER_JPEG = 0.6  # the share of the goal that will do then, since compression costs any image some confidence
 FEWEST_EDITS = 4
-HALVINGS = 5
+ROUGH_HALVINGS = 2
+HALVINGS = 4  # further ones, for the winner
+REACH = 0.5  # how much more the winner may hope to give back
 # An edit gives back the original's grain first, and whole pixels mostly after that: grain costs less of the
 # other diagnosis. From 0 to 1, the grain is all back at ALL_GRAIN, and the share of pixels is this power.
 ALL_GRAIN = 0.35
 PIXEL_POWER = 1.75
-ROUGH_GRID = 3  # blocks along a side, for the one map of need that all edits share
-FINE_GRID = 7  # and for the winner's own
+GRID = 5  # blocks along a side, to map where an edit is needed when the model has no gradients
 LEAST_COST = 0.5  # of giving a block back, as a share of the mean, so that free blocks rank by their gain
 LEAST_GAIN = 0.05  # in SSIM, so that a place that is the same already doesn't divide by zero
 NEED_SMOOTHING = 1 / 28  # of the side: about a nucleus, so that a mask has no specks
@@ -47,9 +50,8 @@ def minimal(
     is_tissue = editor.model.bundle.prior.rearranges
     tissue = _tissue(editor.compositor.original) if is_tissue else None
     enough = max(wanted, FEWEST_EDITS)
-    convincing: list[EditAttempt] = []
+    convincing: list[Shrinking] = []
     weak: list[tuple[float, EditAttempt]] = []
-    need = None
     for noise_level in itertools.islice(
         itertools.cycle(NOISE_LEVELS if is_tissue else [0]), max(samples, wanted)
     ):
@@ -57,19 +59,22 @@ def minimal(
         edit = replace(editor.random_edit(noise_level, rng), degradation=redrawing.degradation, mask=tissue)
         drawn = editor.render(edit)
         whole = redrawing.judge(edit, editor.compositor.paste(drawn, tissue))
-        if _convinces(redrawing, whole):
-            need = _need(redrawing, whole, ROUGH_GRID) if need is None else need
-            convincing.append(_shrink(redrawing, whole, drawn, need, tissue))
+        if redrawing.previews and whole.margin > 0 and not convincing and all(m <= 0 for m, _ in weak):
+            yield whole.preview()
+        shrinking = Shrinking(redrawing, whole, drawn)
+        if whole.margin > redrawing.case.goal.enough and shrinking.roughly():
+            convincing.append(shrinking)
         else:
             # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
             weak.append((min(whole.margin, whole.margin * (1 - noise_level / 2)), whole))
         if len(convincing) >= enough:
             break
-    convincing.sort(key=lambda attempt: -_likeness(editor.original, attempt.image).mean())
+    convincing.sort(key=lambda shrinking: -_likeness(editor.original, shrinking.best.image).mean())
     if convincing:
         yield Progress(stage="Shrinking the best edit")
-        convincing[0] = _refine(redrawing, convincing[0], tissue)
-    return convincing + [attempt for _, attempt in sorted(weak, key=lambda entry: -entry[0])]
+        convincing[0].closely()
+    weak.sort(key=lambda entry: -entry[0])
+    return [*(shrinking.best for shrinking in convincing), *(attempt for _, attempt in weak)]
 
 
 def _tissue(original: np.ndarray) -> np.ndarray | None:
@@ -86,54 +91,77 @@ def _tissue(original: np.ndarray) -> np.ndarray | None:
 def _convinces(redrawing: Redrawing, attempt: EditAttempt) -> bool:
     goal = redrawing.case.goal
     after_jpeg = goal.enough * AFTER_JPEG if goal.enough else goal.start * (1 - AFTER_JPEG)
-    return attempt.margin > goal.enough and redrawing.case.margin(disturb(attempt.image)) >= after_jpeg
-
-
-def _refine(redrawing: Redrawing, best: EditAttempt, tissue: np.ndarray | None) -> EditAttempt:
-    editor = redrawing.editor
-    drawn = editor.render(best.edit)
-    grained = editor.compositor.paste(drawn + best.edit.grain * editor.compositor.grain(drawn), tissue)
-    again = _shrink(
-        redrawing, best, drawn, _need(redrawing, redrawing.judge(best.edit, grained), FINE_GRID), tissue
+    has_upright = not redrawing.case.model.bundle.prior.rearranges
+    return (
+        attempt.margin > goal.enough
+        and redrawing.case.margin(disturb(attempt.image, has_upright)) >= after_jpeg
     )
-    return max(best, again, key=lambda attempt: _likeness(editor.original, attempt.image).mean())
 
 
-def _need(redrawing: Redrawing, whole: EditAttempt, grid: int) -> np.ndarray:
-    """Each pixel's rank from 0 to 1: the margin lost for the likeness gained, were it given back."""
-    case, size = redrawing.case, len(whole.image)
-    edges = np.ceil(np.arange(grid + 1) * size / grid).astype(int)
+class Shrinking:
+    """Finds by halving how much of the original a whole edit can give back, and still convince."""
+
+    def __init__(self, redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> None:
+        self.best = self._whole = whole
+        self._redrawing, self._drawn = redrawing, drawn
+        self._kept = 0.0  # by the best, from 0 to 1
+
+    def roughly(self) -> bool:
+        """Whether it convinces at all. What is most like the original is given back last."""
+        self._halve(rank_map(-self._gain), 1, ROUGH_HALVINGS)
+        return self._kept > 0 or _convinces(self._redrawing, self._whole)
+
+    def closely(self) -> None:
+        """A place is given back last if that loses much of the margin for the likeness that it gains."""
+        rough, size = self.best, len(self._whole.image)
+        cost = blur(_cost(self._redrawing.case, self._whole), size * NEED_SMOOTHING).clip(min=0)
+        need = rank_map((cost + LEAST_COST * cost.mean()) / self._gain)
+        self._halve(need, min(1, self._kept + REACH), HALVINGS)
+        original = self._redrawing.case.original
+        self.best = max(rough, self.best, key=lambda attempt: _likeness(original, attempt.image).mean())
+
+    @functools.cached_property
+    def _gain(self) -> np.ndarray:
+        unlike = 1 - _likeness(self._redrawing.case.original, self._whole.image)
+        return blur(unlike, len(unlike) * NEED_SMOOTHING) + LEAST_GAIN
+
+    @functools.cached_property
+    def _grain(self) -> np.ndarray:
+        return self._redrawing.editor.compositor.grain(self._drawn)
+
+    def _halve(self, need: np.ndarray, high: float, times: int) -> None:
+        compositor, tissue = self._redrawing.editor.compositor, self._whole.edit.mask
+        for _ in range(times):
+            kept = (self._kept + high) / 2
+            mask = blur((need >= kept**PIXEL_POWER).astype(np.float32), FEATHER)
+            edit = replace(
+                self._whole.edit,
+                grain=min(1, kept / ALL_GRAIN),
+                mask=mask if tissue is None else mask * tissue,
+            )
+            image = compositor.paste(self._drawn + edit.grain * self._grain, edit.mask)
+            attempt = self._redrawing.judge(edit, image)
+            if _convinces(self._redrawing, attempt):
+                self.best, self._kept = attempt, kept
+            else:
+                high = kept
+
+
+def _cost(case: Case, whole: EditAttempt) -> np.ndarray:
+    """The margin that each pixel of an edit brings: by gradients, or by giving back one block at a time."""
+    goal, size = case.goal, len(whole.image)
+    rival = int(goal.head.decide(case.logits)) if goal.head.exclusive else None
+    if (added := case.model.contrast(whole.image, case.original, goal.target, rival)) is not None:
+        return added if goal.rising else -added
+    edges = np.ceil(np.arange(GRID + 1) * size / GRID).astype(int)
     blocks = [slice(*ends) for ends in itertools.pairwise(edges)]
-    costs = np.zeros((grid, grid))
+    costs = np.zeros((GRID, GRID))
     for index, rows in enumerate(blocks):
-        images = np.stack([whole.image] * grid)
+        images = np.stack([whole.image] * GRID)
         for image, columns in zip(images, blocks, strict=True):
             image[rows, columns] = case.original[rows, columns]
-        costs[index] = whole.margin - case.goal.margin(case.model.logits(images))
-    cost = blur(resize_map(costs, size, size), size * NEED_SMOOTHING)
-    gain = blur(1 - _likeness(case.original, whole.image), size * NEED_SMOOTHING) + LEAST_GAIN
-    return rank_map((cost + LEAST_COST * np.abs(cost).mean()) / gain)
-
-
-def _shrink(
-    redrawing: Redrawing, best: EditAttempt, drawn: np.ndarray, need: np.ndarray, tissue: np.ndarray | None
-) -> EditAttempt:
-    """Find by halving how much of the original can come back. `best` stays if none can."""
-    compositor = redrawing.editor.compositor
-    grain = compositor.grain(drawn)
-    low, high = 0.0, 1.0
-    for _ in range(HALVINGS):
-        kept = (low + high) / 2
-        mask = blur((need >= kept**PIXEL_POWER).astype(np.float32), FEATHER)
-        edit = replace(
-            best.edit, grain=min(1, kept / ALL_GRAIN), mask=mask if tissue is None else mask * tissue
-        )
-        attempt = redrawing.judge(edit, compositor.paste(drawn + edit.grain * grain, edit.mask))
-        if _convinces(redrawing, attempt):
-            best, low = attempt, kept
-        else:
-            high = kept
-    return best
+        costs[index] = whole.margin - goal.margin(case.model.logits(images))
+    return resize_map(costs, size, size)
 
 
 def _likeness(original: np.ndarray, image: np.ndarray) -> np.ndarray:

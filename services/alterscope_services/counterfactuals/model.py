@@ -1,4 +1,4 @@
-"""All that a search or an audit may ask of a model: forward passes, wherever they run."""
+"""All that a search or an audit may ask of a model: forward passes, and gradients if it has any."""
 
 from typing import Protocol
 
@@ -16,6 +16,14 @@ class Model(Protocol):
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """[N, classes], for any number of images."""
+
+    def is_close_up(self, image: np.ndarray) -> bool:
+        """Whether the generator has a second magnification, and the image is at that one."""
+
+    def contrast(
+        self, image: np.ndarray, baseline: np.ndarray, label: int, rival: int | None
+    ) -> np.ndarray | None:
+        """What each pixel [H, W] adds to the label's logit over the rival's; None without gradients."""
 
     def encode(self, image: np.ndarray) -> tuple[np.ndarray, Layout]:
         """The image's z and its layout."""

@@ -20,8 +20,9 @@ class EditAttempt(Attempt):
 
 
 class Redrawing:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, previews: bool) -> None:
         self.case = case
+        self.previews = previews  # a search may show its first try
         self.editor = Editor(case.model, case.original, *_labels(case))
 
     def judge(self, edit: Edit, image: np.ndarray | None = None) -> EditAttempt:

@@ -1,13 +1,15 @@
 """Whether structure turns a decision: a search for an edit, checked against its placebo."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.steps import Steps
-from alterscope_services.counterfactuals.case import Attempt, Case, Factor
+from alterscope_services.counterfactuals.case import Attempt, Factor
 from alterscope_services.counterfactuals.compositor import distance
 from alterscope_services.counterfactuals.plain import DECISIVE, answer
 from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
@@ -27,9 +29,9 @@ class Structure:
 
 
 def try_structure(
-    case: Case, strategy: Strategy, samples: int, alternatives: int, rng: np.random.Generator
+    redrawing: Redrawing, strategy: Strategy, samples: int, alternatives: int, rng: np.random.Generator
 ) -> Steps[Structure]:
-    redrawing = Redrawing(case)
+    case = redrawing.case
     sharper = _try_sharper(redrawing)
     rebuilt = case.judge(pb.CAUSE_REDRAWING, redrawing.editor.reconstruction)
     if rebuilt.margin > 0:
@@ -50,14 +52,22 @@ def try_structure(
         # An edit is shrunk until it only just convinces, so its placebo could fall short by a hair.
         whole = redrawing.placebo(replace(matched.edit, mask=None, grain=0))
         placebo = whole if whole.margin > case.goal.typical * DECISIVE else placebo
+    if placebo.margin > 0 and redrawing.editor.shift is not None:
+        # The target's paleness may be what turned it, so shapes get a chance in the image's own colours.
+        redrawing.editor.shift, redrawing.previews = None, False
+        return (yield from try_structure(redrawing, strategy, samples, alternatives, rng))
     if placebo.margin > 0:
         note = f"Redrawn with its own label it says {answer(case, placebo)}, so no drawn shape is the reason."
         return Structure(
             Factor(pb.CAUSE_STRUCTURE, note, placebo), pb.OUTCOME_PLACEBO_TURNS, best, sharper=sharper
         )
 
+    scale = " as a close-up," if redrawing.editor.is_close_up else ""
+    look = "in its own colours and sharpness"
+    if matched.edit.shift is not None:
+        look = f"in its own sharpness, and as pale or dark as {case.goal} is"
     note = (
-        f"Redrawn in its own colours and sharpness, it says {answer(case, matched)}. "
+        f"Redrawn{scale} {look}, it says {answer(case, matched)}. "
         f"The same region redrawn with its own label gives {answer(case, placebo)}."
     )
     share = case.share(matched.margin - case.goal.start)
@@ -95,12 +105,11 @@ def _distinct(
     """The first few others that turn the decision, whose placebos don't, and that are no near-copies."""
     chosen: list[Attempt] = [best]
     least = NEAR_COPY * distance(best.image, redrawing.case.original)
-    for other in others:
-        if (
-            len(chosen) <= count
-            and other.margin > 0
-            and all(distance(other.image, earlier.image) > least for earlier in chosen)
-            and redrawing.placebo(other.edit).margin <= 0
-        ):
-            chosen.append(other)
+    turning = [other for other in others if other.margin > 0]
+    while turning and (missing := count + 1 - len(chosen)):
+        tried, turning = turning[:missing], turning[missing:]
+        placebos = side_by_side(functools.partial(redrawing.placebo, other.edit) for other in tried)
+        for other, placebo in zip(tried, placebos, strict=True):
+            if placebo.margin <= 0 and all(distance(other.image, kept.image) > least for kept in chosen):
+                chosen.append(other)
     return chosen[1:]

@@ -11,7 +11,7 @@ from alterscope_services.core.engines.service import NetworkService
 from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.core.serving.rpc import Context, checked, rpc
 
-ENCODER = Blueprint("encoder", f"{__package__}.network:build_encoder", exported=True)
+ENCODER = Blueprint("encoder", f"{__package__}.network:build_encoder", "encoder", exported=True)
 
 
 class EncoderService(NetworkService):

@@ -18,7 +18,7 @@ BLUR = 1 / 8  # of the image's side; a mean of real images is about as featurele
 
 def _gradient_blueprint(kind: str, sampled: bool = False) -> Blueprint:
     builder = f"{__package__}.network:build_{kind}"
-    return Blueprint(kind, builder, gradient=True, sampled=sampled, of_classifier=True)
+    return Blueprint(kind, builder, "classifier", gradient=True, sampled=sampled)
 
 
 GRADIENT = _gradient_blueprint("gradient", sampled=True)
@@ -36,6 +36,8 @@ class Probe:
     target: int
     layer: str
     forward: Pass  # over the image
+    baseline: np.ndarray | None = None  # an image in place of the bundle's background
+    rival: int | None = None  # a class whose logit is taken from the target's
 
     @property
     def features(self) -> np.ndarray:
@@ -73,6 +75,8 @@ class Probe:
 
     def background(self) -> np.ndarray:
         """The layer's output for each of SHAP's baselines."""
+        if self.baseline is not None:
+            return self._features_of(self.baseline[None])
         if not self.bundle.has("background"):
             return self._features_of(blurred(self.image)[None])
         if self.layer not in usual_layers(self.bundle):
@@ -91,7 +95,8 @@ class Probe:
 
     @property
     def _weights(self) -> np.ndarray:
-        return self.bundle.head.gradient_weights[[self.target]]
+        weights = self.bundle.head.gradient_weights
+        return weights[[self.target]] - (0 if self.rival is None else weights[[self.rival]])
 
 
 def blurred(image: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class ExplainerService(NetworkService):
             # Before the long work; the orchestrator admits the rest.
             admit(bundle, scores, allow_outside=False)
         target = int(bundle.head.decide(forward.logits[0])) if asked is None else asked
-        probe = Probe(self.engines, bundle, image, target, layer, forward)
+        probe = Probe(self.engines, bundle, image, target, layer, forward, *_contrast(request, bundle))
         values = yield from method.compute(probe, samples or 0, np.random.default_rng(request.seed))
         return Attribution(values=pack(values), scores=scores, target=target, samples=samples, layer=layer)
 
@@ -81,3 +81,15 @@ def _checked_method(request: AttributeRequest) -> tuple[Method, int | None]:
         return method, method.samples
     within("samples", request.samples, 2, MAX_SAMPLES)
     return method, request.samples
+
+
+def _contrast(request: AttributeRequest, bundle: Bundle) -> tuple[np.ndarray | None, int | None]:
+    """The baseline and the rival."""
+    has_baseline, has_rival = request.HasField("baseline"), request.HasField("rival")
+    if (has_baseline or has_rival) and request.method != common_pb2.METHOD_SHAP:
+        raise AlterscopeError(Reason.INVALID_ARGUMENT, "only SHAP takes a baseline or a rival")
+    within("rival", request.rival, 0, len(bundle.classes) - 1)
+    return (
+        checked(request.baseline, "baseline", np.uint8, *bundle.shape, 3) if has_baseline else None,
+        request.rival if has_rival else None,
+    )

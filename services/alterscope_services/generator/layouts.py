@@ -13,10 +13,11 @@ from alterscope_services.generator.blueprints import PRIOR
 
 PRIOR_STEPS = 16  # of Euler's method, all the way from noise to a layout
 PALETTE_LIMIT = 1.5  # in deviations; a Gaussian's tails hold stains that no lab makes
+PALEST = 0.92  # the highest mean that a colour may be moved to, and 1 less the lowest
 
 
 def one_hot(bundle: Bundle, label: int, count: int = 1) -> np.ndarray:
-    return np.eye(max(1, bundle.generator.labels), dtype=np.float32)[[label] * count]
+    return np.eye(max(1, bundle.generator.conditions), dtype=np.float32)[[label] * count]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Sampler:
                 published = self.bundle.arrays("published")
                 maps = [published[f"noise_{index}"] for index in range(len(maps))]
             return np.full((2, 3), 0.5, np.float32), maps  # its output spans -1..1
-        means, spreads = _palettes(self.bundle)
+        means, spreads = read_palettes(self.bundle)
         draw = self.rng.standard_normal(6).clip(-PALETTE_LIMIT, PALETTE_LIMIT)
         colours = means[self.label] + spreads[self.label] @ draw
         return np.stack([colours[:3], np.exp(colours[3:])]), self.vary(maps, noise_level=1)
@@ -66,7 +67,8 @@ class Sampler:
 
 
 @functools.cache
-def _palettes(bundle: Bundle) -> tuple[np.ndarray, np.ndarray]:
+def read_palettes(bundle: Bundle) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's mean and spread, of the colours' means and the logarithms of their deviations."""
     prior = bundle.arrays("prior")
     return prior["palette_mean"], prior["palette_spread"]
 

@@ -37,7 +37,7 @@ class Mapping(nn.Module):
 
     def __init__(self, spec: GeneratorSpec) -> None:
         super().__init__()
-        self.embed = _dense(spec.labels, spec.w_dim) if spec.labels else None
+        self.embed = _dense(spec.conditions, spec.w_dim) if spec.labels else None
         widths = [spec.z_dim + (spec.w_dim if spec.labels else 0), *[spec.w_dim] * spec.mapping_layers]
         self.layers = nn.ModuleList(_dense(i, o) for i, o in itertools.pairwise(widths))
 
@@ -153,7 +153,7 @@ def _load(bundle: Bundle) -> Generator:
 
 
 def build_mapping(bundle: Bundle) -> tuple[nn.Module, list[tuple[int, ...]]]:
-    return _load(bundle).mapping, [(bundle.generator.z_dim,), (max(1, bundle.generator.labels),)]
+    return _load(bundle).mapping, [(bundle.generator.z_dim,), (max(1, bundle.generator.conditions),)]
 
 
 def build_synthesis(bundle: Bundle) -> tuple[nn.Module, list[tuple[int, ...]]]:

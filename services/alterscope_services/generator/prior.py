@@ -35,12 +35,12 @@ class Prior(nn.Module):
         # Finer maps fold into channels, so that one grid holds the whole layout.
         self.folds = [generator.stride // stride for stride in generator.map_strides[: encoder.coarse_maps]]
         self.depth = sum(fold**2 for fold in self.folds)
-        self.condition = nn.Sequential(nn.Linear(generator.labels + 8, spec.channels), nn.SiLU())
+        self.condition = nn.Sequential(nn.Linear(generator.conditions + 8, spec.channels), nn.SiLU())
         self.enter = nn.Conv2d(self.depth, spec.channels, 3, padding=1)
         self.blocks = nn.ModuleList(_Block(spec.channels, 1 + block % 2) for block in range(spec.blocks))
         self.leave = nn.Conv2d(spec.channels, self.depth, 1)
-        self.register_buffer("palette_mean", torch.zeros(generator.labels, 6))
-        self.register_buffer("palette_spread", torch.zeros(generator.labels, 6, 6))
+        self.register_buffer("palette_mean", torch.zeros(generator.conditions, 6))
+        self.register_buffer("palette_spread", torch.zeros(generator.conditions, 6, 6))
 
     def fold(self, maps: list[Tensor]) -> Tensor:
         """The coarse ones of the maps [N, 1, h, w] as one grid [N, depth, cells, cells]."""
@@ -59,4 +59,4 @@ class Prior(nn.Module):
 def build_prior(bundle: Bundle) -> tuple[nn.Module, list[tuple[int, ...]]]:
     prior = load_weights(Prior(bundle.prior, bundle.generator, bundle.encoder), bundle, "prior")
     cells = bundle.generator.map_sides[0]
-    return prior, [(prior.depth, cells, cells), (1,), (bundle.generator.labels,)]
+    return prior, [(prior.depth, cells, cells), (1,), (bundle.generator.conditions,)]

@@ -63,7 +63,7 @@ class GeneratorService(NetworkService):
 def _label(bundle: Bundle, label: int) -> int:
     if not bundle.generator.labels:
         return 0
-    within("label", label, 0, bundle.generator.labels - 1)
+    within("label", label, 0, bundle.generator.conditions - 1)
     return label
 
 

@@ -1,8 +1,7 @@
 """The latent atlas: UMAPs of W and Z, each class's density in them, and the pictures at its peaks."""
 
+import functools
 import io
-import threading
-import warnings
 
 import numpy as np
 
@@ -10,18 +9,19 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.jpeg import preview
 from alterscope_services.core.reports.pages import report
 from alterscope_services.core.serving.rpc import within
 from alterscope_services.core.steps import Steps
+from alterscope_services.core.umap import umap
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.messages import with_defaults
 
+AT_ONCE = 10  # latents between two reports of progress
 PEAKS = 3  # of each class
 BANDWIDTH = 0.06  # of the density estimate, as a share of the map's extent
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
-
-_UMAP_LOCK = threading.Lock()  # Numba's default thread pool aborts the process if two threads use it
 
 
 def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
@@ -34,17 +34,26 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
     within("samples", parameters.samples, 20, 3000)
     within("seed", parameters.seed, 0)
     rng = np.random.default_rng(parameters.seed)
-    z, w, points = rng.standard_normal((parameters.samples, bundle.generator.z_dim)), [], []
+    z = rng.standard_normal((parameters.samples, bundle.generator.z_dim))
+    seeds = rng.integers(2**62, size=len(z)).tolist()
     shared = model.sample_layout(0, parameters.seed) if parameters.fixed_noise else None
-    for index, latent in enumerate(z):
-        yield Progress(stage="Drawing latents", fraction=index / len(z))
+
+    def draw(index: int) -> tuple[np.ndarray, pb.AtlasPoint]:
         label = index % max(1, len(bundle.classes))
-        w.append(model.map_latents(latent[None], label))
-        images = model.render(shared or model.sample_layout(label, int(rng.integers(2**62))), w[-1])
+        w = model.map_latents(z[[index]], label)
+        images = model.render(shared or model.sample_layout(label, seeds[index]), w)
         prediction = bundle.head.predict(model.logits(images)[0])
-        points.append(
-            pb.AtlasPoint(label=bundle.classes[label], prediction=prediction, preview=preview(images[0]))
+        return w, pb.AtlasPoint(
+            label=bundle.classes[label], prediction=prediction, preview=preview(images[0])
         )
+
+    drawn = []
+    for start in range(0, len(z), AT_ONCE):
+        yield Progress(stage="Drawing latents", fraction=start / len(z))
+        drawn += side_by_side(
+            functools.partial(draw, index) for index in range(len(z))[start : start + AT_ONCE]
+        )
+    w, points = zip(*drawn, strict=True)
 
     yield Progress(stage="Running UMAP")
     positions = {"W": _umap(np.concatenate(w), parameters.seed), "Z": _umap(z, parameters.seed)}
@@ -67,10 +76,7 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
 
 def _umap(latents: np.ndarray, seed: int) -> np.ndarray:
     """Positions [N, 2], centred in the unit square and scaled to fit it."""
-    from umap import UMAP
-
-    with _UMAP_LOCK, warnings.catch_warnings(action="ignore", category=FutureWarning):
-        xy = UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(latents)
+    xy = umap(latents, np.random.default_rng(seed))
     return (xy - (xy.min(0) + xy.max(0)) / 2) / np.ptp(xy, axis=0).max() + 0.5
 
 

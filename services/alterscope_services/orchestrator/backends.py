@@ -12,7 +12,7 @@ import numpy as np
 from alterscope.connection import Connection, Credentials
 from alterscope.v1.classifier_pb2 import PredictRequest
 from alterscope.v1.classifier_pb2_grpc import ClassifierServiceStub
-from alterscope.v1.common_pb2 import Layout, Scores
+from alterscope.v1.common_pb2 import METHOD_SHAP, Layout, Scores
 from alterscope.v1.encoder_pb2 import EncodeRequest
 from alterscope.v1.encoder_pb2_grpc import EncoderServiceStub
 from alterscope.v1.explainer_pb2 import AttributeRequest, Attribution
@@ -24,7 +24,7 @@ from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.engines.service import MAX_BATCH
 from alterscope_services.core.serving.call import current_call
 from alterscope_services.core.settings import Settings
-from alterscope_services.core.steps import Steps
+from alterscope_services.core.steps import Steps, finish
 
 if TYPE_CHECKING:
     from alterscope_services.classifier.servicer import ClassifierService
@@ -84,6 +84,26 @@ class Model:
     def decide(self, images: np.ndarray) -> np.ndarray:
         """The index of each image's leading class."""
         return self.bundle.head.decide(self.logits(images))
+
+    def is_close_up(self, image: np.ndarray) -> bool:
+        return self.bundle.generator.close_ups and self.score(image[None])[0].close_up
+
+    def contrast(
+        self, image: np.ndarray, baseline: np.ndarray, label: int, rival: int | None
+    ) -> np.ndarray | None:
+        if not self.bundle.classifier.has_gradients:
+            return None
+        request = AttributeRequest(
+            image=pack(image),
+            baseline=pack(baseline),
+            method=METHOD_SHAP,
+            layer="inner",
+            samples=2,
+            target=label,
+            rival=rival,
+            allow_out_of_domain=True,
+        )
+        return unpack(finish(self.attribute(request)).values)
 
     def encode(self, image: np.ndarray) -> tuple[np.ndarray, Layout]:
         response = self.backends.encoder.Encode(EncodeRequest(model=self.bundle.version, image=pack(image)))

@@ -1,5 +1,6 @@
 """A counterfactual request, from its parameters to its pictures."""
 
+import functools
 import zlib
 
 import numpy as np
@@ -10,6 +11,7 @@ from alterscope.results import spell_parameters
 from alterscope.results.parts import percent
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.wire import pack, spell
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.change import change, difference, ssim
 from alterscope_services.core.imaging.png import png
 from alterscope_services.core.reports.pages import report, verdict
@@ -59,7 +61,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
             cause=pb.CAUSE_UNSPECIFIED if is_original else attempt.cause,
         )
 
-    frames = [frame(attempt, position) for position, attempt in trajectory.frames.items()]
+    frames = side_by_side(functools.partial(frame, attempt, at) for at, attempt in trajectory.frames.items())
     result = pb.Counterfactual(
         outcome=finding.outcome,
         cause=finding.cause,

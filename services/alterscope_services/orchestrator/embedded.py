@@ -4,15 +4,14 @@ from alterscope_services.classifier.servicer import ClassifierService
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.engines.engine import Engines
-from alterscope_services.core.settings import Settings, read_settings
+from alterscope_services.core.settings import read_settings
 from alterscope_services.encoder.servicer import EncoderService
 from alterscope_services.explainer.servicer import ExplainerService
 from alterscope_services.generator.servicer import GeneratorService
 from alterscope_services.orchestrator.backends import Backends, Model
 
 
-def embedded_backends(catalog: Catalog, settings: Settings) -> Backends:
-    engines = Engines(settings)
+def embedded_backends(catalog: Catalog, engines: Engines) -> Backends:
     return Backends(
         classifier=ClassifierService(catalog, engines),
         explainer=ExplainerService(catalog, engines),
@@ -23,4 +22,4 @@ def embedded_backends(catalog: Catalog, settings: Settings) -> Backends:
 
 def embedded_model(bundle: Bundle) -> Model:
     """A bundle with its services in this process and no server, for offline work."""
-    return Model(bundle, embedded_backends(Catalog([bundle.folder]), read_settings()))
+    return Model(bundle, embedded_backends(Catalog([bundle.folder]), Engines(read_settings())))

@@ -103,7 +103,7 @@ def build_unexportable(bundle):
 def test_a_network_that_cannot_be_exported_runs_on_pytorch(monkeypatch, caplog):
     monkeypatch.setattr(Network, "build", build_unexportable)
     engine = Engines(Settings(engine="onnx"))[
-        Network(Catalog().named("colon"), Blueprint("odd", "odd:build_odd"))
+        Network(Catalog().named("colon"), Blueprint("odd", "odd:build_odd", "encoder"))
     ]
     (gradient,) = engine(np.zeros((1, 1, 4, 4), np.float32), np.float32([[4, 0, 0, 0]]))
     assert np.array_equal(gradient[0, 0], np.kron([[1, 0], [0, 0]], np.ones((2, 2))))

@@ -397,3 +397,12 @@ def test_a_login_over_tls(services, tmp_path):
             for text in ("", f"other:{token}", f"ward-3:{token}")
         ]
         assert [status(page, context, Authorization=login) for login in logins] == [401, 401, 200]
+
+
+def test_a_first_try_is_shown_as_such_until_the_result_replaces_it(page, url):
+    page.goto(url)
+    page.get_by_role("button", name="Synthetic benign").click()
+    page.wait_for_function("() => document.querySelector('#preview:not([hidden]) img')?.naturalWidth == 224")
+    expect(page.locator("#preview")).to_contain_text("hasn't been checked")
+    expect(page.locator("#summary")).to_contain_text("says adenocarcinoma")
+    expect(page.locator("#preview")).to_be_hidden()

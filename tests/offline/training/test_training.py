@@ -11,6 +11,7 @@ import torch
 import alterscope
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.counterfactuals.editor import Editor
 from alterscope_services.generator.prior import Prior
 from alterscope_services.offline.datasets.dataset import read_dataset
 from alterscope_services.offline.importing.checkpoints import read_checkpoint
@@ -26,10 +27,11 @@ from alterscope_services.offline.training.classifier import (
 from alterscope_services.offline.training.gan import Autoencoder
 from alterscope_services.offline.training.generator import GeneratorRecipe, first_networks
 from alterscope_services.offline.training.jobs import Extras, Job, train_classifier, train_generator
+from alterscope_services.offline.training.moments import MomentMatching
 from alterscope_services.offline.training.presets import specify_encoder, specify_generator
 from alterscope_services.offline.training.prior import specify_prior
 from alterscope_services.orchestrator.embedded import embedded_model
-from samples import CLASSES, SIZE, bundle_of, texture
+from samples import CLASSES, SIZE, bundle_of, encode, texture
 from support import fails, free_port, run
 
 RECIPE = ClassifierRecipe("test_resnet", False, SIZE, SIZE, "histology", 4, 1e-3, 0)
@@ -234,3 +236,48 @@ def test_an_augmentation_under_autocast_keeps_every_column():
     with torch.autocast("cpu", torch.bfloat16):
         same = Views(torch.eye(2, 3)[None], torch.eye(3, 4)[None])(images)
     assert (same - images).abs().max() < 0.01
+
+
+def test_moment_matching_pulls_each_labels_drawings_towards_its_own_real_images():
+    torch.manual_seed(0)
+    labels, means = torch.arange(8) % 2, torch.tensor([-1.0, 2.0])
+    drawn = torch.zeros(2, requires_grad=True)
+
+    def features(levels):
+        return [levels[labels].view(-1, 1, 1, 1) + torch.randn(8, 4, 6, 6)]
+
+    matching, optimizer = MomentMatching(2, features(means)), torch.optim.SGD([drawn], 0.05)
+    for _ in range(600):
+        optimizer.zero_grad()
+        matching(features(means), labels, features(drawn), labels).backward()
+        optimizer.step()
+    torch.testing.assert_close(drawn.detach(), means, atol=0.15, rtol=0)
+
+
+def test_a_transformers_generator_learns_close_ups_and_the_paleness_of_each_class(
+    textures, tmp_path, monkeypatch
+):
+    """A transformer can't take the windows that tissue is trained on."""
+    monkeypatch.setenv("ALTERSCOPE_ENGINE", "torch")
+
+    def near(kind, seed):
+        return texture(kind, seed)[: SIZE // 3 + 1, : SIZE // 3 + 1].repeat(3, 0).repeat(3, 1)[:SIZE, :SIZE]
+
+    for kind in CLASSES:
+        (tmp_path / kind).mkdir()
+        for seed in range(21):
+            (tmp_path / f"{kind}/{seed}.png").write_bytes(encode(near(kind, seed)))
+    network = timm.create_model("test_vit", num_classes=2, img_size=SIZE)
+    classifier = bundle_of(network, "test_vit", textures, tmp_path.with_name("transformer"), size=SIZE)
+    recipe = GeneratorRecipe("slide", 4, 1e-3, False, 0, "two-core", "balanced", 1, 0.1, None, tmp_path)
+    job = Job(textures, tmp_path.with_name("with-close-ups"), False, 4, "cpu", Origin("", ""))
+    bundle = train_generator(job, recipe, classifier)
+    assert (bundle.generator.labels, bundle.generator.conditions, bundle.prior.shades) == (2, 4, True)
+
+    model = embedded_model(bundle)
+    assert bundle.has("magnification")
+    editor = Editor(model, texture("dots", 100), 0, 1)
+    edit = editor.random_edit(0, np.random.default_rng(0))
+    paler = editor.draw(replace(edit, shift=np.float32([0.1] * 3 + [0] * 3)))
+    assert paler.mean() - editor.draw(replace(edit, shift=None)).mean() == pytest.approx(25, abs=8)
+    assert np.array_equal(editor.draw(edit, 0), editor.original)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61lterscope/v1/common.proto\x12\ralterscope.v1\"Q\n\x06Tensor\x12*\n\tdata_type\x18\x01 \x01(\x0e\x32\x17.alterscope.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"*\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\t\"+\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x10\n\x08\x66raction\x18\x02 \x01(\x02\"-\n\x06Scores\x12\x0e\n\x06logits\x18\x01 \x03(\x02\x12\x13\n\x0bstrangeness\x18\x02 \x01(\x02\"U\n\x06Layout\x12&\n\x07palette\x18\x01 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12#\n\x04maps\x18\x02 \x03(\x0b\x32\x15.alterscope.v1.Tensor*e\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x03*\xa3\x02\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x0e\n\nMETHOD_CAM\x10\x01\x12\x12\n\x0eMETHOD_GRADCAM\x10\x02\x12\x14\n\x10METHOD_GRADIENTS\x10\x03\x12\x15\n\x11METHOD_SMOOTHGRAD\x10\x04\x12\x0f\n\x0bMETHOD_SHAP\x10\x05\x12\x0f\n\x0bMETHOD_LIME\x10\x06\x12\x0f\n\x0bMETHOD_SCIM\x10\x07\x12\x1f\n\x1bMETHOD_INTEGRATED_GRADIENTS\x10\x08\x12\x14\n\x10METHOD_OCCLUSION\x10\t\x12\x1c\n\x18METHOD_GRADCAM_PLUS_PLUS\x10\n\x12\x13\n\x0fMETHOD_HIRESCAM\x10\x0b\x12\x13\n\x0fMETHOD_LAYERCAM\x10\x0c\x42\x32\n\x11org.alterscope.v1B\x0b\x43ommonProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61lterscope/v1/common.proto\x12\ralterscope.v1\"Q\n\x06Tensor\x12*\n\tdata_type\x18\x01 \x01(\x0e\x32\x17.alterscope.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"*\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\t\"<\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x10\n\x08\x66raction\x18\x02 \x01(\x02\x12\x0f\n\x07preview\x18\x03 \x01(\x0c\"?\n\x06Scores\x12\x0e\n\x06logits\x18\x01 \x03(\x02\x12\x13\n\x0bstrangeness\x18\x02 \x01(\x02\x12\x10\n\x08\x63lose_up\x18\x03 \x01(\x08\"U\n\x06Layout\x12&\n\x07palette\x18\x01 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12#\n\x04maps\x18\x02 \x03(\x0b\x32\x15.alterscope.v1.Tensor*e\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x03*\xa3\x02\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x0e\n\nMETHOD_CAM\x10\x01\x12\x12\n\x0eMETHOD_GRADCAM\x10\x02\x12\x14\n\x10METHOD_GRADIENTS\x10\x03\x12\x15\n\x11METHOD_SMOOTHGRAD\x10\x04\x12\x0f\n\x0bMETHOD_SHAP\x10\x05\x12\x0f\n\x0bMETHOD_LIME\x10\x06\x12\x0f\n\x0bMETHOD_SCIM\x10\x07\x12\x1f\n\x1bMETHOD_INTEGRATED_GRADIENTS\x10\x08\x12\x14\n\x10METHOD_OCCLUSION\x10\t\x12\x1c\n\x18METHOD_GRADCAM_PLUS_PLUS\x10\n\x12\x13\n\x0fMETHOD_HIRESCAM\x10\x0b\x12\x13\n\x0fMETHOD_LAYERCAM\x10\x0c\x42\x32\n\x11org.alterscope.v1B\x0b\x43ommonProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,18 +32,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'alterscope.v1.common_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\021org.alterscope.v1B\013CommonProtoP\001\252\002\rAlterscope.V1'
-  _globals['_DATATYPE']._serialized_start=351
-  _globals['_DATATYPE']._serialized_end=452
-  _globals['_METHOD']._serialized_start=455
-  _globals['_METHOD']._serialized_end=746
+  _globals['_DATATYPE']._serialized_start=386
+  _globals['_DATATYPE']._serialized_end=487
+  _globals['_METHOD']._serialized_start=490
+  _globals['_METHOD']._serialized_end=781
   _globals['_TENSOR']._serialized_start=45
   _globals['_TENSOR']._serialized_end=126
   _globals['_MODELVERSION']._serialized_start=128
   _globals['_MODELVERSION']._serialized_end=170
   _globals['_PROGRESS']._serialized_start=172
-  _globals['_PROGRESS']._serialized_end=215
-  _globals['_SCORES']._serialized_start=217
-  _globals['_SCORES']._serialized_end=262
-  _globals['_LAYOUT']._serialized_start=264
-  _globals['_LAYOUT']._serialized_end=349
+  _globals['_PROGRESS']._serialized_end=232
+  _globals['_SCORES']._serialized_start=234
+  _globals['_SCORES']._serialized_end=297
+  _globals['_LAYOUT']._serialized_start=299
+  _globals['_LAYOUT']._serialized_end=384
 # @@protoc_insertion_point(module_scope)

@@ -179,19 +179,25 @@ class Progress(_message.Message):
 
     STAGE_FIELD_NUMBER: _builtins.int
     FRACTION_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
     """What is being done, in words for a person."""
     fraction: _builtins.float
     """The share of that stage that is done, from 0 to 1."""
+    preview: _builtins.bytes
+    """In at most one message of a counterfactual: a synthetic PNG that turns the decision. It is a first try,
+    which no placebo has checked and which changes more than it must.
+    """
     def __init__(
         self,
         *,
         stage: _builtins.str = ...,
         fraction: _builtins.float = ...,
+        preview: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fraction", b"fraction", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fraction", b"fraction", "preview", b"preview", "stage", b"stage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,10 +211,13 @@ class Scores(_message.Message):
 
     LOGITS_FIELD_NUMBER: _builtins.int
     STRANGENESS_FIELD_NUMBER: _builtins.int
+    CLOSE_UP_FIELD_NUMBER: _builtins.int
     strangeness: _builtins.float
     """How unlike the training images it is. Above 1 it is outside the model's domain.
     A model that has no domain gives 0.
     """
+    close_up: _builtins.bool
+    """It looks to be at the higher of the two magnifications that the bundle's generator draws."""
     @_builtins.property
     def logits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The logit of each class, in the bundle's order."""
@@ -218,10 +227,11 @@ class Scores(_message.Message):
         *,
         logits: _abc.Iterable[_builtins.float] | None = ...,
         strangeness: _builtins.float = ...,
+        close_up: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["logits", b"logits", "strangeness", b"strangeness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_up", b"close_up", "logits", b"logits", "strangeness", b"strangeness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from alterscope.v1 import common_pb2 as alterscope_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61lterscope/v1/explainer.proto\x12\ralterscope.v1\x1a\x1a\x61lterscope/v1/common.proto\"\x87\x02\n\x10\x41ttributeRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.alterscope.v1.ModelVersion\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12%\n\x06method\x18\x03 \x01(\x0e\x32\x15.alterscope.v1.Method\x12\x13\n\x06target\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x14\n\x07samples\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12\r\n\x05layer\x18\x06 \x01(\t\x12\x0c\n\x04seed\x18\x07 \x01(\x03\x12\x1b\n\x13\x61llow_out_of_domain\x18\x08 \x01(\x08\x42\t\n\x07_targetB\n\n\x08_samples\"\x9c\x01\n\x0b\x41ttribution\x12%\n\x06values\x18\x01 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12%\n\x06scores\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Scores\x12\x0e\n\x06target\x18\x03 \x01(\x05\x12\x14\n\x07samples\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05layer\x18\x05 \x01(\tB\n\n\x08_samples\"x\n\x11\x41ttributeResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.alterscope.v1.ProgressH\x00\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x1a.alterscope.v1.AttributionH\x00\x42\x08\n\x06update2d\n\x10\x45xplainerService\x12P\n\tAttribute\x12\x1f.alterscope.v1.AttributeRequest\x1a .alterscope.v1.AttributeResponse0\x01\x42\x35\n\x11org.alterscope.v1B\x0e\x45xplainerProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61lterscope/v1/explainer.proto\x12\ralterscope.v1\x1a\x1a\x61lterscope/v1/common.proto\"\xce\x02\n\x10\x41ttributeRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.alterscope.v1.ModelVersion\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12%\n\x06method\x18\x03 \x01(\x0e\x32\x15.alterscope.v1.Method\x12\x13\n\x06target\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x14\n\x07samples\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12\r\n\x05layer\x18\x06 \x01(\t\x12\x0c\n\x04seed\x18\x07 \x01(\x03\x12\x1b\n\x13\x61llow_out_of_domain\x18\x08 \x01(\x08\x12\'\n\x08\x62\x61seline\x18\t \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12\x12\n\x05rival\x18\n \x01(\x05H\x02\x88\x01\x01\x42\t\n\x07_targetB\n\n\x08_samplesB\x08\n\x06_rival\"\x9c\x01\n\x0b\x41ttribution\x12%\n\x06values\x18\x01 \x01(\x0b\x32\x15.alterscope.v1.Tensor\x12%\n\x06scores\x18\x02 \x01(\x0b\x32\x15.alterscope.v1.Scores\x12\x0e\n\x06target\x18\x03 \x01(\x05\x12\x14\n\x07samples\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05layer\x18\x05 \x01(\tB\n\n\x08_samples\"x\n\x11\x41ttributeResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.alterscope.v1.ProgressH\x00\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x1a.alterscope.v1.AttributionH\x00\x42\x08\n\x06update2d\n\x10\x45xplainerService\x12P\n\tAttribute\x12\x1f.alterscope.v1.AttributeRequest\x1a .alterscope.v1.AttributeResponse0\x01\x42\x35\n\x11org.alterscope.v1B\x0e\x45xplainerProtoP\x01\xaa\x02\rAlterscope.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\021org.alterscope.v1B\016ExplainerProtoP\001\252\002\rAlterscope.V1'
   _globals['_ATTRIBUTEREQUEST']._serialized_start=77
-  _globals['_ATTRIBUTEREQUEST']._serialized_end=340
-  _globals['_ATTRIBUTION']._serialized_start=343
-  _globals['_ATTRIBUTION']._serialized_end=499
-  _globals['_ATTRIBUTERESPONSE']._serialized_start=501
-  _globals['_ATTRIBUTERESPONSE']._serialized_end=621
-  _globals['_EXPLAINERSERVICE']._serialized_start=623
-  _globals['_EXPLAINERSERVICE']._serialized_end=723
+  _globals['_ATTRIBUTEREQUEST']._serialized_end=411
+  _globals['_ATTRIBUTION']._serialized_start=414
+  _globals['_ATTRIBUTION']._serialized_end=570
+  _globals['_ATTRIBUTERESPONSE']._serialized_start=572
+  _globals['_ATTRIBUTERESPONSE']._serialized_end=692
+  _globals['_EXPLAINERSERVICE']._serialized_start=694
+  _globals['_EXPLAINERSERVICE']._serialized_end=794
 # @@protoc_insertion_point(module_scope)

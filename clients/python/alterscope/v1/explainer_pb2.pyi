@@ -31,6 +31,8 @@ class AttributeRequest(_message.Message):
     LAYER_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     ALLOW_OUT_OF_DOMAIN_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
     method: _common_pb2.Method.ValueType
     """Any method but SCIM."""
     target: _builtins.int
@@ -45,6 +47,8 @@ class AttributeRequest(_message.Message):
     """The same seed gives the same map."""
     allow_out_of_domain: _builtins.bool
     """Go on although the image is outside the model's domain."""
+    rival: _builtins.int
+    """For SHAP: the index of a class whose logit is taken from the target's."""
     @_builtins.property
     def model(self) -> _common_pb2.ModelVersion:
         """The bundle."""
@@ -52,6 +56,10 @@ class AttributeRequest(_message.Message):
     @_builtins.property
     def image(self) -> _common_pb2.Tensor:
         """UINT8 [height, width, 3], RGB."""
+
+    @_builtins.property
+    def baseline(self) -> _common_pb2.Tensor:
+        """For SHAP: an image like `image`, which takes the place of the bundle's background."""
 
     def __init__(
         self,
@@ -64,15 +72,21 @@ class AttributeRequest(_message.Message):
         layer: _builtins.str = ...,
         seed: _builtins.int = ...,
         allow_out_of_domain: _builtins.bool = ...,
+        baseline: _common_pb2.Tensor | None = ...,
+        rival: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_samples", b"_samples", "_target", b"_target", "image", b"image", "model", b"model", "samples", b"samples", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rival", b"_rival", "_samples", b"_samples", "_target", b"_target", "baseline", b"baseline", "image", b"image", "model", b"model", "rival", b"rival", "samples", b"samples", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_samples", b"_samples", "_target", b"_target", "allow_out_of_domain", b"allow_out_of_domain", "image", b"image", "layer", b"layer", "method", b"method", "model", b"model", "samples", b"samples", "seed", b"seed", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rival", b"_rival", "_samples", b"_samples", "_target", b"_target", "allow_out_of_domain", b"allow_out_of_domain", "baseline", b"baseline", "image", b"image", "layer", b"layer", "method", b"method", "model", b"model", "rival", b"rival", "samples", b"samples", "seed", b"seed", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rival: _TypeAlias = _typing.Literal["rival"]  # noqa: Y015
+    _WhichOneofArgType__rival: _TypeAlias = _typing.Literal["_rival", b"_rival"]  # noqa: Y015
     _WhichOneofReturnType__samples: _TypeAlias = _typing.Literal["samples"]  # noqa: Y015
     _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
     _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
     _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rival) -> _WhichOneofReturnType__rival | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
     @_typing.overload

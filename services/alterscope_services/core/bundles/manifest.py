@@ -87,6 +87,7 @@ class GeneratorSpec(Spec):
     size: PositiveInt
     labels: int = Field(ge=0)  # 0 for an unconditional generator
     classes: list[str] | None = None  # what its labels draw, where those aren't the bundle's classes
+    close_ups: bool = False  # it draws each label at a second, higher magnification too
     z_dim: PositiveInt
     w_dim: PositiveInt
     mapping_layers: PositiveInt
@@ -95,6 +96,11 @@ class GeneratorSpec(Spec):
     constant_size: PositiveInt = 1
     residual_layers: int = Field(default=0, ge=0)  # further styled convolutions in the first block
     clamp: PositiveFloat | None = None
+
+    @property
+    def conditions(self) -> int:
+        """What its networks may be asked for: each label, and then each label's close-up."""
+        return self.labels * (2 if self.close_ups else 1)
 
     @property
     def stride(self) -> int:
@@ -126,6 +132,7 @@ class PriorSpec(Spec):
     channels: PositiveInt
     blocks: PositiveInt
     rearranges: bool = True  # an edit may move structures, as it may in tissue but not in an organ
+    shades: bool = False  # an edit gets its target's brightness and contrast, as fat is paler than tumour
 
 
 class Manifest(Spec):

@@ -44,6 +44,13 @@ def check_destination(folder: Path, force: bool) -> None:
         )
 
 
+def inherit_card(earlier: Bundle, fresh: Bundle) -> str:
+    """The earlier bundle's card, whose picture is copied into the fresh one."""
+    if (earlier.folder / ROC).is_file():
+        shutil.copy(earlier.folder / ROC, fresh.folder)
+    return earlier.card
+
+
 def write_bundle(
     folder: Path, manifest: Manifest, files: Mapping[str, bytes], card: Callable[[Bundle], str], force: bool
 ) -> Bundle:

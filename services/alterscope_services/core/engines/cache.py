@@ -37,12 +37,9 @@ def cached_export(
 
 
 def find_export(network: Network, dynamic: bool, cache: Path) -> Path | None:
-    """A file's name holds the hash of its content. A damaged one would load, and give other numbers."""
     for path in (cache / "onnx").glob(f"{_key(network, dynamic)}.*.onnx"):
         with contextlib.suppress(OSError):  # another process may remove it, and the cache may be read-only
-            with path.open("rb") as file:
-                is_whole = hashlib.file_digest(file, "sha256").hexdigest() == path.name.split(".")[1]
-            if is_whole:
+            if is_whole(path):
                 with contextlib.suppress(OSError):
                     os.utime(path)
                 return path
@@ -51,6 +48,12 @@ def find_export(network: Network, dynamic: bool, cache: Path) -> Path | None:
             )
             path.unlink()
     return None
+
+
+def is_whole(path: Path) -> bool:
+    """A file's name holds the hash of its content. A damaged one would load, and give other numbers."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == path.name.split(".")[1]
 
 
 def _key(network: Network, dynamic: bool) -> str:

@@ -9,6 +9,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.engines.batching import CPU_BATCH, GPU_BATCH, Batcher, Engine
 from alterscope_services.core.engines.cache import find_export
 from alterscope_services.core.engines.eager_first import EagerFirst, Upgrades
+from alterscope_services.core.engines.graphs import find_graph
 from alterscope_services.core.engines.network import ExportError, Network
 from alterscope_services.core.serving.process import LOG
 from alterscope_services.core.settings import Settings
@@ -38,6 +39,10 @@ class Engines:
     def use_exports(self) -> bool:
         return self._settings.engine not in ("onnx", "torch") or bool(self._settings.exports)
 
+    def networks(self) -> list[Network]:
+        """Those that have an engine now."""
+        return list(self._engines)
+
     def answer_eagerly(self) -> None:
         """From now on no call waits for an export. This suits a process that has loaded torch anyway."""
         self.upgrades = Upgrades()
@@ -59,6 +64,12 @@ class Engines:
     def _make_or_forget(self, network: Network) -> Engine:
         try:
             return self._make(network)
+        except ModuleNotFoundError as error:
+            raise AlterscopeError(
+                Reason.NOT_INSTALLED,
+                f"this call needs the {network.kind} of model {network.bundle.name!r} to be built, and "
+                f"{error.name} is missing: install the [cpu] extra, or give its graph in ALTERSCOPE_GRAPHS",
+            ) from None
         except AlterscopeError:
             self._making.pop(network, None)  # callers may name any number of layers that don't exist
             raise
@@ -79,7 +90,8 @@ class Engines:
         settings = self._settings
         if settings.engine != "torch" and self.use_exports and network.export_name:
             return open_export(network, settings)
-        if network.stored or (settings.engine != "torch" and not self._is_too_large(network)):
+        fits = not self._is_too_large(network) or find_graph(network, settings)
+        if network.stored or (settings.engine != "torch" and fits):
             try:
                 return self._open_as_onnx(network)
             except ExportError:
@@ -98,7 +110,12 @@ class Engines:
         from alterscope_services.core.engines.onnx_runtime import is_dynamic, open_network
 
         settings = self._settings
-        if not self.upgrades or find_export(network, is_dynamic(network, settings), settings.cache):
+        dynamic = is_dynamic(network, settings)
+        if (
+            not self.upgrades
+            or find_graph(network, settings)
+            or find_export(network, dynamic, settings.cache)
+        ):
             return open_network(network, settings)
         eager = _open_on_pytorch(network, settings)
         if network.occasional:  # it may never be asked for again

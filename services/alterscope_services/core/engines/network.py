@@ -24,11 +24,15 @@ class Blueprint:
 
     kind: str  # names it in metrics, logs and exports
     builder: str  # "module:function", which takes a bundle and a network's arguments
+    part: str  # of the bundle, whose weights it holds
     exported: bool = False  # `alterscope export` writes it
     gradient: bool = False  # it is traced for one item, and stays in full precision
     sampled: bool = False  # one call runs it many times, and some of its operators use a single thread
-    of_classifier: bool = False  # it holds the classifier's weights, or a part of them
     plugins: str = ""  # the module that registers its TensorRT plugins
+
+    @property
+    def of_classifier(self) -> bool:
+        return self.part == "classifier"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Network:
     @property
     def kind(self) -> str:
         return self.blueprint.kind
+
+    @property
+    def weights(self) -> str:
+        return f"{self.blueprint.part}.safetensors"
 
     @property
     def export_name(self) -> str:

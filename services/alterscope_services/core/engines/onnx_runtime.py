@@ -14,6 +14,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.engines.batching import CPU_BATCH, GPU_BATCH, Engine, join
 from alterscope_services.core.engines.cache import EXPORTER, cached_export
 from alterscope_services.core.engines.exporter import Exporter
+from alterscope_services.core.engines.graphs import find_graph
 from alterscope_services.core.engines.network import ExportError, Network
 from alterscope_services.core.engines.parity import half_if_close
 from alterscope_services.core.settings import Settings
@@ -33,7 +34,8 @@ onnxruntime.create_and_register_allocator(
 class OnnxEngine:
     """With several `lanes`, that many items of a batch run side by side, and share the threads.
 
-    `exact` turns off TF32, which a GPU would use for float32 although it keeps only 10 bits.
+    `exact` turns off TF32, which a GPU would use for float32 although it keeps only 10 bits. `files` are
+    those that a graph refers to.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class OnnxEngine:
         batched: bool = False,
         lanes: int = 1,
         exact: bool = False,
+        files: dict[str, bytes] | None = None,
     ) -> None:
         options, provider = onnxruntime.SessionOptions(), PROVIDERS[settings.device]
         self._map = ThreadPoolExecutor(lanes).map if lanes > 1 else map
@@ -52,6 +55,8 @@ class OnnxEngine:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
         options.add_session_config_entry("session.use_env_allocators", "1")
+        for name, content in (files or {}).items():
+            options.add_external_initializers_from_files_in_memory([name], [content], [len(content)])
         _require(provider, onnxruntime.get_available_providers())
         choices = {}
         if settings.device == "cuda":
@@ -103,7 +108,7 @@ def is_dynamic(network: Network, settings: Settings) -> bool:
 
 
 def open_network(network: Network, settings: Settings, exporter: Exporter = EXPORTER) -> Engine:
-    """An engine of the network, which is exported unless the cache or the bundle holds it."""
+    """The network is exported, unless it has a graph, or the cache or the bundle holds it."""
     if network.stored:
         try:
             return OnnxEngine(network.bundle.read(network.stored), settings)
@@ -111,8 +116,9 @@ def open_network(network: Network, settings: Settings, exporter: Exporter = EXPO
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
             ) from None
-    for_gpu = is_dynamic(network, settings)
-    lanes = min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.blueprint.sampled else 1
+    if graph := find_graph(network, settings):
+        return open_graph(graph, network, settings)
+    for_gpu, lanes = is_dynamic(network, settings), _lanes(network, settings)
     model = cached_export(network, for_gpu, settings.cache, exporter)
     try:
         engine = OnnxEngine(model, settings, lanes=lanes, exact=network.blueprint.gradient)
@@ -133,6 +139,15 @@ def open_network(network: Network, settings: Settings, exporter: Exporter = EXPO
             if half_if_close(engine, half, engine.shapes) is half:
                 return FixedBatches(functools.partial(OnnxEngine, halved, settings), half)
     return FixedBatches(functools.partial(OnnxEngine, content, settings), engine)
+
+
+def open_graph(path: Path, network: Network, settings: Settings) -> OnnxEngine:
+    files = {network.weights: network.bundle.read(network.weights)}
+    return OnnxEngine(path, settings, lanes=_lanes(network, settings), files=files)
+
+
+def _lanes(network: Network, settings: Settings) -> int:
+    return min(CPU_BATCH, _cores(settings)) if settings.device == "cpu" and network.blueprint.sampled else 1
 
 
 def _cores(settings: Settings) -> int:

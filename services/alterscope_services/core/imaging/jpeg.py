@@ -20,6 +20,10 @@ def compress(image: np.ndarray, quality: int) -> Image.Image:
     return Image.open(buffer)
 
 
-def disturb(image: np.ndarray) -> np.ndarray:
-    """The image after JPEG at quality 75 and a quarter turn: enough to undo a pixel attack."""
-    return np.asarray(compress(image, 75).transpose(Image.Transpose.ROTATE_90))
+def disturb(image: np.ndarray, has_upright: bool = False) -> np.ndarray:
+    """The image after JPEG at quality 75 and a quarter turn: enough to undo a pixel attack.
+
+    A subject with an upright is mirrored instead, since a turn would undo a true change of its shape too.
+    """
+    move = Image.Transpose.FLIP_LEFT_RIGHT if has_upright else Image.Transpose.ROTATE_90
+    return np.asarray(compress(image, 75).transpose(move))

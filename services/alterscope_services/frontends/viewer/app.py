@@ -99,7 +99,9 @@ def create_viewer(backend: Backend, library: Library) -> FastAPI:
     ) -> Response:
         asked: dict[str, Any] = subject | {"target": target, "value": value, "seed": seed, "frames": FRAMES}
         return stream(
-            lambda progress: backend.call(lambda client: client.counterfactual(**asked, progress=progress)),
+            lambda updates: backend.call(
+                lambda client: client.counterfactual(**asked, progress=updates, preview=updates.preview)
+            ),
             payloads.dicom if subject["dicom"] else payloads.counterfactual,
         )
 

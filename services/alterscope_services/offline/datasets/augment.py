@@ -24,6 +24,7 @@ class Augmentation:
     borrowed: float  # the share of the images that take another's colours
     scanned: float  # the share of the images that imitate a slide scanner
     shaded: float = 0  # the share of the images that are lit unevenly, or cut by a camera's aperture
+    dense: bool = False  # how pale or dark an image is comes from its class, more than from its stain
 
     @property
     def is_tissue(self) -> bool:
@@ -51,7 +52,7 @@ AUGMENTATIONS = {
     ),
     # At one known scale the size of a nucleus tells its kind, and the depth of the stain how many there are.
     "slide": Augmentation(
-        degrees=180, shift=0.12, zoom=(0.92, 1.08), close_ups=0, stain=0.07, borrowed=0, scanned=0
+        degrees=180, shift=0.12, zoom=(0.92, 1.08), close_ups=0, stain=0.07, borrowed=0, scanned=0, dense=True
     ),
 }
 

@@ -139,6 +139,14 @@ def read_examples(data: Path, classes: list[str], task: Task = "multiclass") -> 
     return examples
 
 
+def read_close_ups(data: Path, classes: list[str]) -> list[Example]:
+    """The training images of a second data set, which must show every class."""
+    entries = [entry for entry in list_entries(data) if entry.split == "train"]
+    examples = as_examples(entries, _choose_classes(data, entries, classes))
+    check_readable(examples)
+    return examples
+
+
 def order_weights(weights: dict[str, float], classes: list[str], task: Task) -> tuple[float, ...]:
     if weights and task != "multiclass":
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--class-weights can't go with a {task} model")

@@ -45,6 +45,8 @@ class CounterfactualEvaluation:
     ) -> None:
         self._client, self._bundle, self._strategy, self._detailed = client, bundle, strategy, detailed
         self._model = embedded_model(bundle)
+        self._has_upright = bool(bundle.manifest.prior and not bundle.prior.rearranges)
+        self._after_jpeg = f"after JPEG 75 and a {'mirror' if self._has_upright else 'quarter turn'}"
         self._differentiable = Plain(bundle) if bundle.classifier.has_gradients else None
         how, fitting = bundle.classifier.preprocessing, at_most(JUDGE_IMAGES, train)
         self._judge = Judge((e.pixels(how) for e in fitting), [e.label for e in fitting])
@@ -106,7 +108,7 @@ class CounterfactualEvaluation:
         column, seconds = self._edits.columns[direction], time.perf_counter() - start
         column.add("flip rate", result.found)
         column.add(
-            "after JPEG 75 and a quarter turn", result.found and self._label(disturb(result.image)) == target
+            self._after_jpeg, result.found and self._label(disturb(result.image, self._has_upright)) == target
         )
         for name, disturbance in controls.DISTURBANCES.items():
             column.add(f"after {name}", result.found and self._label(disturbance(result.image)) == target)
@@ -143,7 +145,9 @@ class CounterfactualEvaluation:
             changed["pixel attack"] = controls.attack(self._differentiable, image, target)
         for name, control in changed.items():
             column.add(f"{name}: flip rate", self._label(control) == target)
-            column.add(f"{name}: after JPEG 75 and a quarter turn", self._label(disturb(control)) == target)
+            column.add(
+                f"{name}: {self._after_jpeg}", self._label(disturb(control, self._has_upright)) == target
+            )
             if judged:
                 column.add(f"{name}: judge agrees", self._judge(control) == target)
         column.show(image, *changed.values())

@@ -42,7 +42,7 @@ def gather(
     draft: Draft, examples: Sequence[Path], generator: Bundle | None, mapping: Mapping[str, str]
 ) -> Contents:
     """With no `examples`, the bundle has no domain, background or audit."""
-    parts, attached = attach_generator(generator, draft, mapping) if generator else ({}, {})
+    parts, attached = attach_generator(generator, draft, mapping, examples) if generator else ({}, {})
     manifest, learnt = _learn(draft, examples) if examples else (bare_manifest(draft.spec, draft.classes), {})
     return Contents(Manifest.model_validate(dict(manifest) | parts), attached | draft.files | learnt)
 

@@ -1,6 +1,5 @@
 """Model cards. Their figures are measured on the stored bundle, through the code that serves it."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.classifier.admission import is_outside
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import ROC
+from alterscope_services.core.bundles.writer import inherit_card
 from alterscope_services.core.estimates import proportion
 from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.fit import fit
@@ -131,8 +131,6 @@ def generator_card(
 ) -> str:
     """The classifier's card, followed by a section on the generator."""
     model = embedded_model(bundle)
-    if (classifier.folder / ROC).is_file():
-        shutil.copy(classifier.folder / ROC, bundle.folder)
     split, examples = data.held_out[0], at_most(REDRAWN_IMAGES, data.held_out[1])
     psnr, similarity, flips, turns = zip(*(_redraw(model, example) for example in examples), strict=True)
     section = CARDS.get_template("generator.md").render(
@@ -146,7 +144,7 @@ def generator_card(
         turns=proportion(turns),
         fids=fids,
     )
-    return classifier.card.split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
+    return inherit_card(classifier, bundle).split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
 
 
 def _external(model: Model, examples: Sequence[Example]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """What the commands share that fit something further to a finished bundle."""
 
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,8 @@ import numpy as np
 from alterscope_services.classifier.domain import describe, ood_score
 from alterscope_services.classifier.scoring import run_classifier
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import ROC, Manifest
-from alterscope_services.core.bundles.writer import write_bundle
+from alterscope_services.core.bundles.manifest import Manifest
+from alterscope_services.core.bundles.writer import inherit_card, write_bundle
 from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.settings import read_settings
 from alterscope_services.offline.packaging.card import GENERATOR_HEADING
@@ -60,9 +59,7 @@ def revise(
     files = {name: bundle.read(name) for name in bundle.manifest.files} | changed
 
     def card(written: Bundle) -> str:
-        if (bundle.folder / ROC).is_file():
-            shutil.copy(bundle.folder / ROC, written.folder)
-        classifier, heading, generator = bundle.card.partition(GENERATOR_HEADING)
+        classifier, heading, generator = inherit_card(bundle, written).partition(GENERATOR_HEADING)
         return f"{classifier}\n{section}{heading}{generator}"
 
     return write_bundle(output, manifest, files, card, force)

@@ -1,6 +1,6 @@
 """Adding a bundle's appearance and its audit afterwards."""
 
-import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,7 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.audit.cohort import FEWEST_ON_A_SIDE
 from alterscope_services.audit.stored import survey
 from alterscope_services.core.bundles.bundle import Bundle
-from alterscope_services.core.bundles.manifest import ROC
-from alterscope_services.core.bundles.writer import check_destination, write_bundle
+from alterscope_services.core.bundles.writer import check_destination, inherit_card, write_bundle
 from alterscope_services.orchestrator.embedded import embedded_model
 from alterscope_services.orchestrator.subject import Subject
 
@@ -37,10 +36,4 @@ def upgrade_bundle(bundle: Bundle, folder: Path) -> Bundle:
     images = np.stack(views)
     files = {name: bundle.read(name) for name in bundle.manifest.files}
     files |= survey(bundle.head, model.logits, images, model.logits(images))
-
-    def keep_card(fresh: Bundle) -> str:
-        if (bundle.folder / ROC).is_file():
-            shutil.copy(bundle.folder / ROC, fresh.folder)
-        return bundle.card
-
-    return write_bundle(bundle.folder, bundle.manifest, files, keep_card, force=True)
+    return write_bundle(bundle.folder, bundle.manifest, files, partial(inherit_card, bundle), force=True)

@@ -31,7 +31,7 @@ def find_directions(model: Autoencoder, bundle: Bundle, batch: Batch) -> dict[st
     vectors = torch.linalg.svd(affines, full_matrices=False).Vh[:EIGENVECTORS]
     steps = STEP * torch.stack([vectors, -vectors], 1).flatten(0, 1)  # each vector beside its opposite
     z, palette, *maps = model.encoder(batch.images)
-    w, maps = generator.mapping(z, F.one_hot(batch.labels, model.labels).float()), model.drop_detail(maps)
+    w, maps = generator.mapping(z, F.one_hot(batch.labels, model.conditions).float()), model.drop_detail(maps)
 
     def logits(w: Tensor) -> np.ndarray:
         styles = w[:, None].expand(-1, generator.style_layers, -1)
@@ -39,7 +39,7 @@ def find_directions(model: Autoencoder, bundle: Bundle, batch: Batch) -> dict[st
 
     before, after = logits(w), np.stack([logits(w + step) for step in steps])
     directions = {}
-    for label in range(model.labels):
+    for label in range(model.generator_spec.labels):
         effects = (head.margin(after, label) - head.margin(before, label))[
             :, batch.labels.numpy() != label
         ].mean(1)

@@ -1,7 +1,10 @@
 """A class-conditional patch discriminator on frozen features, after Sauer et al. (2021), "Projected GANs".
 
 Small heads on a pretrained network learn in minutes what StyleGAN2's own discriminator needs days for.
+There are two: a CNN, and a transformer, which asks for more than a texture (Kumari et al., 2022).
 """
+
+from typing import Any
 
 import timm
 import torch
@@ -13,10 +16,13 @@ from alterscope_services.classifier.network import Normalise
 from alterscope_services.core.bundles.manifest import Preprocessing
 
 BACKBONE = "resnet18.tv_in1k"
+TRANSFORMER = "vit_small_patch16_224.dino"  # not the DINOv2 that judges the results
+TRANSFORMER_BLOCKS = 5
+PERCEPTUAL_LEVELS = slice(2, 4)  # the CNN's deeper two
 
 
 class Features(nn.Module):
-    """Images in 0..1 to their pixels and three levels of frozen ImageNet features, each near unit scale."""
+    """Images in 0..1 to their pixels, three levels of the CNN and the transformer's, each near unit scale."""
 
     scales: Tensor
 
@@ -25,13 +31,21 @@ class Features(nn.Module):
         backbone = timm.create_model(BACKBONE, pretrained, features_only=True, out_indices=(1, 2, 3))
         self.normalise = Normalise(Preprocessing())
         self.backbone = fuse(backbone.eval()).requires_grad_(False)
-        levels = self.backbone(self.normalise(examples))
+        transformer: Any = timm.create_model(
+            TRANSFORMER, pretrained, dynamic_img_size=True, dynamic_img_pad=True
+        )
+        transformer.blocks = transformer.blocks[:TRANSFORMER_BLOCKS]
+        self.transformer = transformer.eval().requires_grad_(False)
+        levels = self._levels(self.normalise(examples))
         self.register_buffer("scales", torch.stack([1 / level.std() for level in levels]))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         pixels = self.normalise(images).contiguous(memory_format=torch.channels_last)
-        levels = self.backbone(pixels)
+        levels = self._levels(pixels)
         return [pixels * 2, *(level * self.scales[i] for i, level in enumerate(levels))]
+
+    def _levels(self, pixels: Tensor) -> list[Tensor]:
+        return [*self.backbone(pixels), *self.transformer.forward_intermediates(pixels, 1, norm=True)[1]]
 
 
 def _head(*layers: tuple[int, int, int, int], outputs: int) -> nn.Sequential:
@@ -54,6 +68,7 @@ class Discriminator(nn.Module):
                 _head((64, 64, 4, 2), (64, 64, 3, 1), outputs=labels + 1),
                 _head((128, 96, 3, 1), (96, 96, 4, 2), outputs=labels + 1),
                 _head((256, 128, 3, 1), (128, 128, 1, 1), outputs=labels + 1),
+                _head((384, 128, 1, 1), (128, 128, 3, 1), outputs=labels + 1),
             ]
         )
 

@@ -24,7 +24,9 @@ from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec
 from alterscope_services.encoder.network import Encoder
 from alterscope_services.generator.network import Generator, unit_power
 from alterscope_services.offline.training.ada import AdaptiveAugmentation
-from alterscope_services.offline.training.discriminator import Discriminator, Features
+from alterscope_services.offline.training.discriminator import PERCEPTUAL_LEVELS, Discriminator, Features
+from alterscope_services.offline.training.moments import MomentMatching
+from alterscope_services.offline.training.palettes import shade
 from alterscope_services.offline.training.parallel import mixed_precision, over_ranks, synchronised
 from alterscope_services.offline.training.presets import LossWeights
 
@@ -47,18 +49,30 @@ class Phase:
 class Batch:
     images: Tensor  # [N, 3, H, W] in 0..1, whole or windows
     palette: Tensor  # [N, 2, 3], of the whole images
-    labels: Tensor  # [N]
+    usual: Tensor | None  # [labels, 6]: each label's mean palette, if an edit is to move to its target's
+    labels: Tensor  # [N]; a close-up's is its class plus the number of classes
+
+    def shade(self, drawn: Tensor, labels: Tensor) -> Tensor:
+        """Drawings of these images with these labels, as pale or dark as each label's are."""
+        if self.usual is None:
+            return drawn
+        return shade(drawn, self.palette, self.usual[labels] - self.usual[self.labels])
 
 
 class Autoencoder(nn.Module):
     def __init__(self, generator: GeneratorSpec, encoder: EncoderSpec) -> None:
         super().__init__()
-        self.spec, self.generator_spec, self.labels = encoder, generator, generator.labels
+        self.spec, self.generator_spec, self.conditions = encoder, generator, generator.conditions
         self.generator = Generator(generator)
         self.encoder = Encoder(encoder, generator)
 
     def draw(self, z: Tensor, labels: Tensor, palette: Tensor, maps: list[Tensor]) -> Tensor:
-        return self.generator(z, F.one_hot(labels, self.labels).float(), palette, *maps)
+        return self.generator(z, F.one_hot(labels, self.conditions).float(), palette, *maps)
+
+    def relabel(self, labels: Tensor, step: Tensor | int = 1) -> Tensor:
+        """Another class, at the same magnification."""
+        classes = self.generator_spec.labels
+        return labels - labels % classes + (labels + step) % classes
 
     def drop_detail(self, maps: list[Tensor], layout_noise: float = 0) -> list[Tensor]:
         coarse, fine = maps[: self.spec.coarse_maps], maps[self.spec.coarse_maps :]
@@ -70,14 +84,20 @@ class Autoencoder(nn.Module):
 
 class Gan(nn.Module):
     def __init__(
-        self, model: Autoencoder, features: Features, classifier: nn.Module, weights: LossWeights
+        self,
+        model: Autoencoder,
+        features: Features,
+        examples: Tensor,
+        classifier: nn.Module,
+        weights: LossWeights,
     ) -> None:
         super().__init__()
         self.model = model
         self.average = copy.deepcopy(model).requires_grad_(False)
         self.features = features
         self.classifier = classifier.requires_grad_(False)
-        self.discriminator = Discriminator(model.labels)
+        self.discriminator = Discriminator(model.conditions)
+        self.moments = MomentMatching(model.conditions, features(examples)[1:])
         self.ada = AdaptiveAugmentation()
         self.weights = weights
 
@@ -95,17 +115,20 @@ class Gan(nn.Module):
         images, count = batch.images, len(batch.images)
         sketches, whole = (count // 2 if phase.edit else count), max(1, count // 4)
         z, palette, *maps = self.model.encoder(images, batch.palette)
-        other = (batch.labels + torch.randint_like(batch.labels, 1, self.model.labels)) % self.model.labels
+        classes = self.model.generator_spec.labels
+        other = self.model.relabel(batch.labels, torch.randint_like(batch.labels, 1, classes))
         labels = torch.cat([batch.labels[:sketches], other[sketches:]])
         # With their own z, sketches could be told from edits, and would teach them nothing.
         styles = unit_power(torch.randn_like(z))
         loose = self.model.drop_detail(maps, LAYOUT_NOISE)
-        drawn, rebuilt = self.model.draw(
+        unshaded, rebuilt = self.model.draw(
             torch.cat([styles, z[-whole:].detach()]),
             torch.cat([labels, batch.labels[-whole:]]),
             torch.cat([palette, palette[-whole:]]),
             [torch.cat([a, b[-whole:]]) for a, b in zip(loose, maps, strict=True)],
         ).split([count, whole])
+
+        drawn = batch.shade(unshaded, labels)
 
         # Real and drawn images share their augmentations, so the same features give the perceptual loss.
         views = self.ada.draw(count, images.shape[-1])
@@ -115,16 +138,21 @@ class Gan(nn.Module):
         coarse = maps[: self.model.spec.coarse_maps]
         losses = {
             "reconstruction": F.l1_loss(rebuilt, images[-whole:]),
-            "sketch": F.avg_pool2d((drawn - images)[:sketches], 4).abs().mean(),
+            "sketch": F.avg_pool2d((unshaded - images)[:sketches], 4).abs().mean(),
             "perceptual": _mean(
-                [F.l1_loss(f[:sketches], r[:sketches]) for f, r in zip(fake[2:], real[2:], strict=True)]
+                [
+                    F.l1_loss(f[:sketches], r[:sketches])
+                    for f, r in list(zip(fake, real, strict=True))[PERCEPTUAL_LEVELS]
+                ]
             ),
             "adversarial": _mean([F.softplus(-_of(s, labels)).mean() for s in self.discriminator(fake)]),
             "power": _mean([(m.square().mean() - 1).relu() for m in coarse]),
         }
         if phase.edit:
             edits = drawn[sketches:]
-            losses["colour"] = F.avg_pool2d(edits - images[sketches:], 16).abs().mean()
+            losses["colour"] = F.avg_pool2d((unshaded - images)[sketches:], 16).abs().mean()
+            of_edits = [level[sketches:] for level in fake[1:]]
+            losses["moments"] = self.moments(real[1:], batch.labels, of_edits, labels[sketches:])
             # The encoder and the classifier see a jittered copy, so a faint pattern can't satisfy them.
             jittered = self.ada.draw(len(edits), images.shape[-1], probability=1)(edits)
             recovered = self.model.encoder(jittered + 0.03 * torch.randn_like(jittered))[0]
@@ -134,10 +162,10 @@ class Gan(nn.Module):
                 twin = self.model.draw(
                     torch.randn_like(z[-1:]), labels[-1:], palette[-1:], [m[-1:] for m in loose]
                 )
-                apart = F.avg_pool2d(twin - edits[-1:], 4)
+                apart = F.avg_pool2d(twin - unshaded[-1:], 4)
                 losses["variety"] = (VARIETY - (apart - apart.mean((2, 3), keepdim=True)).abs().mean()).relu()
             if phase.classify:
-                losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:])
+                losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:] % classes)
         return losses, real, [level.detach() for level in fake], labels
 
     def discriminator_loss(
@@ -148,10 +176,10 @@ class Gan(nn.Module):
         A real image under a wrong label counts as fake, which teaches the heads what tells classes apart.
         """
         losses, signs = [], []
-        wrong = 1 - F.one_hot(real_labels, self.model.labels)[:, :, None, None]
+        wrong = 1 - F.one_hot(real_labels, self.model.conditions)[:, :, None, None]
         for scores in self.discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)]):
             on_real, on_fake = scores.chunk(2)
-            mislabelled = ((1 + on_real).relu() * wrong).sum(1).mean() / (self.model.labels - 1)
+            mislabelled = ((1 + on_real).relu() * wrong).sum(1).mean() / (self.model.conditions - 1)
             right, drawn = _of(on_real, real_labels), _of(on_fake, fake_labels)
             losses.append((1 - right).relu().mean() + 0.7 * (1 + drawn).relu().mean() + 0.3 * mislabelled)
             signs.append(right.detach().sign().mean())

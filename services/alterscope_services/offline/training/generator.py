@@ -1,13 +1,14 @@
 """Two-stage training of a generator and its encoder against a frozen classifier."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from alterscope_services.classifier.network import Plain
 from alterscope_services.core.bundles.bundle import Bundle
@@ -15,9 +16,10 @@ from alterscope_services.core.bundles.manifest import Preprocessing
 from alterscope_services.core.bundles.weights import load_weights
 from alterscope_services.encoder.network import measure_palette
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, reorient, restain, to_tensor
-from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example
+from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example, at_most, read_close_ups
 from alterscope_services.offline.training.discriminator import Features
 from alterscope_services.offline.training.gan import AVERAGING, Autoencoder, Batch, Gan, Phase
+from alterscope_services.offline.training.palettes import as_vectors
 from alterscope_services.offline.training.parallel import rank
 from alterscope_services.offline.training.presets import adopt, specify_encoder, specify_generator, weigh
 from alterscope_services.offline.training.run import Run, Stateful
@@ -31,6 +33,8 @@ DECAY = 0.3  # the share of the steps, at the end, over which the learning rate 
 RATES = (1, 0.2, 1.5)  # of the learning rate: synthesis and encoder, mapping, discriminator
 AVERAGED = 0.1  # the most of a run that the shipped weights average over
 FID_EVERY = 1000
+CLOSE_UP_WEIGHT = 0.35  # beside 1 for the same class at the usual magnification
+PALETTE_IMAGES = 1000
 WHOLE_EVERY = 4  # among windows, every fourth batch has whole images, as serving will
 
 
@@ -46,6 +50,7 @@ class GeneratorRecipe:
     stages: int
     classifier_weight: float
     start: Bundle | None = field(repr=False)  # whose generator to go on from, in place of the preset's
+    close_ups: Path | None = None  # images of the same classes at a higher magnification
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,30 @@ class Batches:
     preprocessing: Preprocessing
     augmentation: str
     device: torch.device
+    weights: tuple[float, ...] = ()  # each label's share; default: equal
+
+    @classmethod
+    def of(cls, data: Dataset, how: Preprocessing, recipe: GeneratorRecipe, device: torch.device) -> Self:
+        """The training images and the recipe's close-ups."""
+        classes = len(data.classes)
+        near = read_close_ups(recipe.close_ups, data.classes) if recipe.close_ups else []
+        examples = data.train + [replace(example, label=example.label + classes) for example in near]
+        return cls(examples, how, recipe.augmentation, device, (1,) * classes + (CLOSE_UP_WEIGHT,) * classes)
 
     def draw(self, count: int, window: int, rng: np.random.Generator) -> Batch:
         return self.load(self._drawer(count, rng), window, rng)
 
     @cached_property
     def _drawer(self) -> Drawer:
-        return Drawer(self.examples)
+        return Drawer(self.examples, self.weights)
+
+    @cached_property
+    def _usual_palettes(self) -> Tensor:
+        examples = at_most(PALETTE_IMAGES, self.examples)
+        images = (to_tensor(example.pixels(self.preprocessing))[None] for example in examples)
+        vectors = torch.cat([as_vectors(measure_palette(image)) for image in images])
+        members = F.one_hot(torch.tensor([example.label for example in examples])).float().T
+        return (members @ vectors / members.sum(1, keepdim=True).clamp_min(1)).to(self.device)
 
     def load(self, examples: list[Example], window: int, rng: np.random.Generator) -> Batch:
         how = AUGMENTATIONS[self.augmentation]
@@ -75,6 +97,7 @@ class Batches:
         return Batch(
             torch.stack(windows).to(self.device, memory_format=torch.channels_last),
             measure_palette(whole).to(self.device),
+            self._usual_palettes if how.dense else None,
             torch.tensor([example.label for example in examples], device=self.device),
         )
 
@@ -89,13 +112,14 @@ def fit_generator(
     cell = model.generator_spec.stride * model.generator_spec.constant_size
     # Tissue is alike all over, so a part shows its class; a photograph's subject must be seen whole.
     window = max(cell, size // 2 // cell * cell) if AUGMENTATIONS[recipe.augmentation].is_tissue else size
-    batches = Batches(data.train, preprocessing, recipe.augmentation, device)
+    batches = Batches.of(data, preprocessing, recipe, device)
     previews = Batches(data.validation, preprocessing, recipe.augmentation, device)
 
-    examples = batches.draw(16, window, np.random.default_rng(recipe.seed)).images.cpu()
+    examples = batches.draw(32, window, np.random.default_rng(recipe.seed)).images.cpu()
     gan = Gan(
         model,
         Features(recipe.pretrained, examples),
+        examples,
         Plain(bundle),
         weigh(recipe.weighting, recipe.classifier_weight),
     )
@@ -108,6 +132,7 @@ def fit_generator(
         torch.optim.Adam(gan.discriminator.parameters(), betas=(0.0, 0.99), fused=True),
     )
 
+    takes_windows = _takes(gan.classifier, examples[:1].to(device))
     # A pair that has been trained together holds the layout already, and waits only for the discriminator.
     haste = HEAD_START if recipe.start and recipe.start.manifest.encoder else 1
 
@@ -123,7 +148,7 @@ def fit_generator(
             batch = batches.draw(recipe.batch, window, rng)
         phase = Phase(
             edit=recipe.stages == 1 or number > min(STAGE_ONE, steps / 10),
-            classify=window == size or number % 2 == 0,
+            classify=batch.images.shape[-1] == size or (takes_windows and number % 2 == 0),
             vary=number * haste > VARIETY_AFTER and number % WHOLE_EVERY > 0,
             realism=min(1, 0.1 + number * haste / REALISM),
             averaging=min(AVERAGING, 1 - 1 / max(1, AVERAGED * steps)),
@@ -138,6 +163,7 @@ def fit_generator(
         "average": gan.average,
         "discriminator": gan.discriminator,
         "ada": gan.ada,
+        "moments": gan.moments,
         "snapshots": snapshots,
         "model_optimizer": optimizers[0],
         "discriminator_optimizer": optimizers[1],
@@ -150,11 +176,21 @@ def fit_generator(
     return snapshots
 
 
+def _takes(classifier: torch.nn.Module, images: Tensor) -> bool:
+    """A transformer, or a network with a dense head, has its size built in."""
+    try:
+        classifier(images)
+    except (RuntimeError, AssertionError):
+        return False
+    return True
+
+
 def first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Autoencoder:
     if not recipe.start:
         spec = specify_generator(recipe.preset, size, len(classes))
+        spec = spec.model_copy(update={"close_ups": bool(recipe.close_ups)})
         return Autoencoder(spec, specify_encoder(spec))
-    spec, state = adopt(recipe.start, size, classes)
+    spec, state = adopt(recipe.start, size, classes, bool(recipe.close_ups))
     model = Autoencoder(spec, recipe.start.manifest.encoder or specify_encoder(spec))
     model.generator.load_state_dict(state)
     if recipe.start.manifest.encoder:
@@ -164,14 +200,9 @@ def first_networks(recipe: GeneratorRecipe, size: int, classes: list[str]) -> Au
 
 @torch.no_grad()
 def _sheet(model: Autoencoder, batch: Batch) -> Tensor:
-    """Rows: validation images, reconstructions, sketches, and edits with their own z and another's."""
+    """Rows: validation images, reconstructions, sketches, and edits with their own z and another."""
     z, palette, *maps = model.encoder(batch.images)
-    loose, other = model.drop_detail(maps), (batch.labels + 1) % model.labels
-    rows = [
-        batch.images,
-        model.draw(z, batch.labels, palette, maps),
-        model.draw(z, batch.labels, palette, loose),
-        model.draw(z, other, palette, loose),
-        model.draw(torch.randn_like(z), other, palette, loose),
-    ]
-    return torch.stack(rows)
+    loose, other = model.drop_detail(maps), model.relabel(batch.labels)
+    edits = [model.draw(style, other, palette, loose) for style in (z, torch.randn_like(z))]
+    own = [model.draw(z, batch.labels, palette, layout) for layout in (maps, loose)]
+    return torch.stack([batch.images, *own, *(batch.shade(edit, other) for edit in edits)])

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
-from alterscope_services.classifier.scoring import require_gradients
+from alterscope_services.classifier.scoring import MAGNIFICATION, require_gradients
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.heads import Head, choose_head
 from alterscope_services.core.bundles.manifest import Task
@@ -42,13 +42,14 @@ from alterscope_services.offline.packaging.classifier import find_layers, packag
 from alterscope_services.offline.training.classifier import ClassifierRecipe, fit_classifier, predict, rescale
 from alterscope_services.offline.training.directions import find_directions
 from alterscope_services.offline.training.generator import Batches, GeneratorRecipe, fit_generator
+from alterscope_services.offline.training.magnification import fit_magnification
 from alterscope_services.offline.training.parallel import joined, rank
 from alterscope_services.offline.training.prior import fit_prior, specify_prior
 from alterscope_services.offline.training.run import Run
 from alterscope_services.offline.training.synthetic import draw_examples
 
 CPU = torch.device("cpu")
-GENERATOR_PARTS = ("generator", "encoder", "prior", "directions", "published")
+GENERATOR_PARTS = ("generator", "encoder", "prior", "directions", "published", MAGNIFICATION)
 LEFT_OUT_EFFORT = 0.5  # a model that lacks a source sees each image half as often as the final one does
 DIRECTION_IMAGES = 12  # and at least two of each class
 
@@ -170,12 +171,16 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     if rank():
         return None
 
-    model, batches = snapshots.best.eval(), Batches(data.train, preprocessing, recipe.augmentation, CPU)
+    model, batches = snapshots.best.eval(), Batches.of(data, preprocessing, recipe, CPU)
     encoder = dump_weights(model.encoder)  # a prior's checkpoint fits this one encoder
     prior_steps = min(max(1, job.steps // 2), 6000)
     name = f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
     prior = fit_prior(
-        model, batches, Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed)), recipe.start
+        model,
+        batches,
+        Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed)),
+        recipe.start,
+        data.classes,
     )
     examples = at_most(max(DIRECTION_IMAGES, 2 * len(data.classes)), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
@@ -185,9 +190,10 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         "prior.safetensors": dump_weights(prior),
         "directions.safetensors": safetensors.numpy.save(find_directions(model, classifier, batch)),
     }
-    layouts = specify_prior(model).model_copy(
-        update={"rearranges": AUGMENTATIONS[recipe.augmentation].is_tissue}
-    )
+    if recipe.close_ups:
+        files[f"{MAGNIFICATION}.safetensors"] = safetensors.numpy.save(fit_magnification(classifier, batches))
+    how = AUGMENTATIONS[recipe.augmentation]
+    layouts = specify_prior(model).model_copy(update={"rearranges": how.is_tissue, "shades": how.dense})
     parts = {"generator": model.generator_spec, "encoder": model.spec, "prior": layouts}
     return write_bundle(
         job.output,

@@ -16,10 +16,11 @@ ENCODER_WIDTHS = (1, 2, 3, 6, 8, 8, 8, 8, 8, 8)  # at each halving, in units of 
 
 @dataclass(frozen=True)
 class LossWeights:
-    reconstruction: float = 20
+    reconstruction: float = 8
     sketch: float = 8
     perceptual: float = 2
     adversarial: float = 3
+    moments: float = 5
     classifier: float = 0.1
     colour: float = 3
     latent: float = 0.3
@@ -89,27 +90,41 @@ def specify_encoder(generator: GeneratorSpec) -> EncoderSpec:
     )
 
 
-def adopt(source: Bundle, size: int, classes: list[str]) -> tuple[GeneratorSpec, dict[str, torch.Tensor]]:
+def adopt(
+    source: Bundle, size: int, classes: list[str], close_ups: bool
+) -> tuple[GeneratorSpec, dict[str, torch.Tensor]]:
     """Another bundle's generator, with a fresh class condition unless it has these very classes."""
     old = source.generator
     if old.constant_size > 1 and old.size != size:
         raise _unfit(size, f"{old.size}, as {source.name!r} draws")
     if size % old.stride:  # with a constant of one cell, it draws at any size
         raise _unfit(size, f"a multiple of {old.stride}")
-    spec = old.model_copy(update={"labels": len(classes), "size": size, "classes": None})
+    spec = old.model_copy(
+        update={"labels": len(classes), "size": size, "classes": None, "close_ups": close_ups}
+    )
     state = load_weights(Generator(old), source, "generator").state_dict()
-    if source.drawn_classes == classes and old.labels:
-        return spec, state
     fresh = Generator(spec).state_dict()
     if old.labels:
-        # Each new label begins near the mean of the old ones, so that it draws something like them at once.
-        embedding = state["mapping.embed.weight"].mean(1, keepdim=True)
-        state["mapping.embed.weight"] = embedding + fresh["mapping.embed.weight"]
+        embedding, is_new = inherit(state["mapping.embed.weight"], source, classes, spec.conditions)
+        state["mapping.embed.weight"] = embedding + fresh["mapping.embed.weight"] * is_new
     else:
         state |= {name: fresh[name] for name in ("mapping.embed.weight", "mapping.embed.bias")}
         first = "mapping.layers.0.weight"
         state[first] = torch.cat([state[first][:, : spec.z_dim], fresh[first][:, spec.z_dim :]], 1)
     return spec, state
+
+
+def inherit(
+    columns: torch.Tensor, source: Bundle, classes: list[str], conditions: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The source's weights [D, its conditions] for these conditions, and which of them it never drew.
+
+    A new class begins as the mean of the old ones, and a new close-up as its class.
+    """
+    wanted = torch.arange(conditions)
+    if source.drawn_classes != classes:
+        return columns.mean(1, keepdim=True).expand(-1, conditions), wanted >= 0
+    return columns[:, wanted % columns.shape[1]], wanted >= columns.shape[1]
 
 
 def _unfit(size: int, wanted: str) -> AlterscopeError:

@@ -12,6 +12,8 @@ from alterscope_services.core.bundles.manifest import PriorSpec
 from alterscope_services.generator.prior import Prior
 from alterscope_services.offline.training.gan import Autoencoder
 from alterscope_services.offline.training.generator import Batches
+from alterscope_services.offline.training.palettes import as_vectors
+from alterscope_services.offline.training.presets import inherit
 from alterscope_services.offline.training.run import Run
 
 LAYOUTS = 4000
@@ -25,15 +27,17 @@ def specify_prior(model: Autoencoder) -> PriorSpec:
     return PriorSpec(channels=max(96, 2 * sum((strides[0] // stride) ** 2 for stride in strides)), blocks=6)
 
 
-def fit_prior(model: Autoencoder, batches: Batches, run: Run, start: Bundle | None) -> Prior:
+def fit_prior(
+    model: Autoencoder, batches: Batches, run: Run, start: Bundle | None, classes: list[str]
+) -> Prior:
     """`start` is the bundle that the generator went on from."""
     torch.manual_seed(run.seed)
     prior = Prior(specify_prior(model), model.generator_spec, model.spec)
     if start and start.manifest.prior:
-        _adopt(prior, start)
-    count = min(LAYOUTS, 8 * len(batches.examples), max(BATCH * model.labels, 4 * run.steps))
+        _adopt(prior, start, classes)
+    count = min(LAYOUTS, 8 * len(batches.examples), max(BATCH * model.conditions, 4 * run.steps))
     grids, colours, labels = _encode(model, prior, batches, count, run.seed)
-    for label in range(model.labels):
+    for label in range(model.conditions):
         prior.palette_mean[label] = colours[labels == label].mean(0)
         prior.palette_spread[label] = torch.linalg.cholesky(
             colours[labels == label].T.cov() + 1e-6 * torch.eye(6)
@@ -47,7 +51,7 @@ def fit_prior(model: Autoencoder, batches: Batches, run: Run, start: Bundle | No
         # Most times fall early in the flow, where the large structures are decided.
         noise, time = torch.randn_like(grids[chosen]), (torch.randn(BATCH, 1) - 0.5).sigmoid()
         between = noise.lerp(grids[chosen], time[:, :, None, None])
-        velocity = prior(between, time, F.one_hot(labels[chosen], model.labels).float())
+        velocity = prior(between, time, F.one_hot(labels[chosen], model.conditions).float())
         loss = F.mse_loss(velocity, grids[chosen] - noise)
         optimizer.zero_grad()
         loss.backward()
@@ -58,13 +62,11 @@ def fit_prior(model: Autoencoder, batches: Batches, run: Run, start: Bundle | No
     return prior.eval()
 
 
-def _adopt(prior: Prior, start: Bundle) -> None:
-    """Another bundle's weights. Each label begins as the mean of that one's."""
+def _adopt(prior: Prior, start: Bundle, classes: list[str]) -> None:
     state = {name: torch.from_numpy(array) for name, array in start.arrays("prior").items()}
-    labels, times = state["condition.0.weight"].tensor_split([start.generator.labels], 1)
-    state["condition.0.weight"] = torch.cat(
-        [labels.mean(1, True).expand(-1, len(prior.palette_mean)), times], 1
-    )
+    labels, times = state["condition.0.weight"].tensor_split([start.generator.conditions], 1)
+    inherited, _ = inherit(labels, start, classes, len(prior.palette_mean))
+    state["condition.0.weight"] = torch.cat([inherited, times], 1)
     prior.load_state_dict(state | dict(prior.named_buffers()))
 
 
@@ -74,5 +76,5 @@ def _encode(model: Autoencoder, prior: Prior, batches: Batches, count: int, seed
     for _ in range(0, count, 8):
         batch = batches.draw(8, batches.preprocessing.size, rng)
         _, palette, *maps = model.encoder(batch.images)
-        parts.append((prior.fold(maps), torch.cat([palette[:, 0], palette[:, 1].log()], 1), batch.labels))
+        parts.append((prior.fold(maps), as_vectors(palette), batch.labels))
     return [torch.cat(part) for part in zip(*parts, strict=True)]

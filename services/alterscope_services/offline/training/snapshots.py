@@ -49,7 +49,7 @@ class Snapshots:
         device, features = _device(model), []
         for example in examples:
             z, palette, *maps = model.encoder(to_tensor(example.pixels(self._how))[None].to(device))
-            label = torch.tensor([(example.label + 1) % model.labels], device=device)
+            label = model.relabel(torch.tensor([example.label], device=device))
             edit = model.draw(torch.randn_like(z), label, palette, model.drop_detail(maps))
             features.append(self._inception(from_planes(edit.cpu().numpy())[0]))
         return np.array(features)

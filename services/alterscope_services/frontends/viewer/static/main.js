@@ -68,7 +68,9 @@ function draw() {
   const call = needing(drawTab);
   $("working").hidden = !call || Boolean(call.failure);
   $("error").hidden = !call?.failure;
+  $("preview").hidden = !call?.preview || Boolean(call.failure);
   if (!call) return;
+  if (call.preview) $("preview").querySelector("img").src = call.preview;
   $("empty").textContent = "";
   if (call.failure) return drawFailure(call);
   $("stage").textContent = call.stage;

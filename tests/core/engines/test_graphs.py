@@ -1,0 +1,88 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from alterscope_services.classifier.scoring import classifier_network, usual_layers
+from alterscope_services.core.bundles.bundle import Bundle
+from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines.export import EXPORT_TOLERANCE
+from alterscope_services.core.engines.graphs import SHIPPED, find_graph
+from alterscope_services.core.settings import Settings
+from alterscope_services.offline.exporting.graphs import default_networks, graph_error
+from samples import encode, texture
+from support import run
+
+HEAVY = ("torch", "torchvision", "timm", "onnx", "onnxscript", "transformers", "h5py", "tritonclient")
+
+
+def without_torch(script, folder, *arguments, **environment):
+    """Run it where the services' process, too, lacks all that the `lite` extra leaves out."""
+    (folder / "missing").mkdir(exist_ok=True)
+    for name in HEAVY:
+        (folder / f"missing/{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    paths = os.pathsep.join([str(folder / "missing"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment |= {"PYTHONPATH": paths, "ALTERSCOPE_CACHE": folder / "cache"}
+    done = subprocess.run(
+        [sys.executable, "-c", f"import alterscope, sys\n{script}", *arguments],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_shipped_graphs_are_those_of_the_bundled_models_and_match_pytorch():
+    networks = [network for bundle in Catalog() for network in default_networks(bundle)]
+    paths = [find_graph(network, Settings()) for network in networks]
+    assert set(paths) == set(SHIPPED.iterdir()), "run `make graphs`"
+    assert max(map(graph_error, networks, paths)) <= EXPORT_TOLERANCE, "run `make graphs`"
+    assert not any(b"site-packages" in path.read_bytes() for path in paths)
+
+
+def test_the_bundled_models_need_neither_torch_nor_a_cache(tmp_path):
+    script = """
+with alterscope.local() as client:
+    tiles = [client.generate("colon", label=label, seed=1).image for label in ("benign", "adenocarcinoma")]
+    print(client.counterfactual(tiles[0], "colon", frames=2).cause)
+    print(client.explain(tiles[0], "colon").target, len(client.atlas("tissue", samples=20).points))
+    print(sorted(client.audit(tiles, "colon", quick=True).reliance))
+    try:
+        client.explain(tiles[0], "colon", method="gradcam", layer="layer3")
+    except alterscope.AlterscopeError as error:
+        print(error.reason, error)
+"""
+    cause, explained, factors, refusal = without_torch(script, tmp_path).splitlines()
+    assert (cause, explained) == ("structure", "benign 20")
+    assert "colour" in factors
+    assert refusal.startswith("NOT_INSTALLED") and "ALTERSCOPE_GRAPHS" in refusal
+
+
+@pytest.fixture(scope="module")
+def graphs(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graphs")
+    run("export", tiny, "--format", "graphs", "-o", folder)
+    return folder
+
+
+def test_a_users_bundle_is_served_from_its_graphs(client, tiny, graphs, tmp_path):
+    (tmp_path / "dots.png").write_bytes(encode(texture("dots")))
+    script = """
+with alterscope.local(sys.argv[1]) as client:
+    print(client.explain(sys.argv[2], "tiny").values.ravel().tolist())
+"""
+    printed = without_torch(script, tmp_path, tiny, tmp_path / "dots.png", ALTERSCOPE_GRAPHS=graphs)
+    wanted = client.explain(texture("dots"), "tiny").values.ravel()
+    np.testing.assert_allclose(np.fromstring(printed[1:-2], sep=","), wanted, atol=1e-4 * wanted.max())
+
+
+def test_a_damaged_graph_is_passed_over(tiny, graphs, tmp_path):
+    bundle, settings = Bundle.open(tiny), Settings(graphs=shutil.copytree(graphs, tmp_path / "graphs"))
+    network = classifier_network(bundle, usual_layers(bundle))
+    path = find_graph(network, settings)
+    path.write_bytes(path.read_bytes()[:-1] + b"!")
+    assert find_graph(network, settings) is None
