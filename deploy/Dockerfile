@@ -2,7 +2,8 @@
 # docker build -f deploy/Dockerfile -t alterscope:0.1.0-gpu --build-arg EXTRA=gpu .
 # docker build -f deploy/Dockerfile -t alterscope:0.1.0-lite --build-arg EXTRA=lite .
 # CUDA's libraries come with the torch wheel, and the driver from the node.
-FROM python:3.12-slim AS build
+# The full image has the compiler that pyjpegls needs, which has no wheel for this Python.
+FROM python:3.14 AS build
 ARG EXTRA=cpu
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
@@ -10,7 +11,7 @@ COPY clients clients
 COPY services services
 RUN python -m venv /opt/alterscope && /opt/alterscope/bin/pip install --no-cache-dir ".[${EXTRA}]"
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 ARG EXTRA=cpu
 # The Triton language compiles a launcher in C for each GPU kernel, when it first runs.
 # hadolint ignore=DL3008

@@ -21,7 +21,7 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
 [ -e colon-first ] || alterscope train refusal epithelium.csv -o colon-first --classifier colon-drawn \
   --refuse other-tissue.csv --lenient benign --augmentation histology --about recipes/colon-refusal.md
 [ -e colon ] || alterscope train generator data/colon -o colon --classifier ./colon-first --from ./colon-first \
-  --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 3600 \
+  --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 2000 \
   --about recipes/colon-generator.md
 
 # The steps below use the locator's filters that are installed, not these.
@@ -42,4 +42,4 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
 [ -e tissue-classifier ] || alterscope train classifier tissues.csv -o tissue-classifier --size 144 --window 96 \
   --microns-per-pixel 0.516 --augmentation slide --steps 300 --patience 0 --about recipes/tissue.md
 [ -e tissue ] || alterscope train generator tissues.csv -o tissue --classifier tissue-classifier \
-  --from ./colon-first --augmentation slide --classifier-weight 0.3 --batch 12 --steps 3000
+  --from ./colon-first --augmentation slide --classifier-weight 0.3 --batch 12 --steps 2000

@@ -134,7 +134,7 @@ def send(address, *datasets, calling="PACS", called="ALTERSCOPE", tls=None, pati
     for dataset in datasets:
         try:
             statuses.append(association.send_c_store(dataset).get("Status"))
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             statuses.append(None)
     association.release()
     return statuses

@@ -5,21 +5,18 @@ import contextvars
 import functools
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 from alterscope import client, launch
 from alterscope.connection import ON_CALL, Credentials
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 CONCURRENT_CALLS = 64
 
 
-def _mirror(
+def _mirror[**Arguments, Result](
     method: Callable[Concatenate[client.Client, Arguments], Result],
-) -> Callable[Concatenate["Client", Arguments], Coroutine[Any, Any, Result]]:
-    async def mirrored(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+) -> Callable[Concatenate[Client, Arguments], Coroutine[Any, Any, Result]]:
+    async def mirrored(self: Client, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         abandoned: Future[None] = Future()
         context = contextvars.copy_context()
         context.run(ON_CALL.set, lambda call: abandoned.add_done_callback(lambda _: call.cancel()))

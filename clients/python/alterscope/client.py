@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -39,12 +39,11 @@ STRATEGIES = tuple(spellings(pb.Strategy))
 Method: Any = Literal[METHODS]
 Strategy: Any = Literal[STRATEGIES]
 
-OnProgress = Callable[[str, float], None]
-OnPreview = Callable[[bytes], None]
-Request = TypeVar("Request")
+type OnProgress = Callable[[str, float], None]
+type OnPreview = Callable[[bytes], None]
 
 
-def connect(address: str, timeout: float | None = None, credentials: Credentials | None = None) -> "Client":
+def connect(address: str, timeout: float | None = None, credentials: Credentials | None = None) -> Client:
     """A client of the orchestrator at "host:port". `timeout` limits each call, in seconds.
 
     Beyond loopback it uses TLS. `credentials` default to those that the environment names.
@@ -316,13 +315,13 @@ def _region(region: Sequence[int]) -> pb.Region:
     try:
         x, y, width, height = map(operator.index, region)
         return pb.Region(x=x, y=y, width=width, height=height)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT, f"region is {region!r}; it must be four integers: x, y, width, height"
         ) from None
 
 
-def _message(kind: Callable[..., Request], **fields: object) -> Request:
+def _message[Request](kind: Callable[..., Request], **fields: object) -> Request:
     for name, value in fields.items():
         try:
             kind(**{name: value})

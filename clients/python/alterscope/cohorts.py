@@ -34,7 +34,7 @@ class Member(NamedTuple):
         return message
 
 
-Cohort = str | os.PathLike[str] | Iterable[Source | Member]
+type Cohort = str | os.PathLike[str] | Iterable[Source | Member]
 
 
 def list_cohort(data: Cohort, by: str | None, classes: list[str]) -> list[Member]:

@@ -17,9 +17,9 @@ import grpc
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.wire import MAX_MESSAGE_BYTES, from_rpc_error
 
-File = str | os.PathLike[str] | None
+type File = str | os.PathLike[str] | None
 Metadata = Sequence[tuple[str, str]]
-Responses = Generator[Any, None, None]
+type Responses = Generator[Any]
 
 PAUSES = (0.02, 0.1, 0.3, 0.6, 1, 2)  # seconds before each retry; no call has side effects
 RETRIED = (Reason.UNAVAILABLE, Reason.OVERLOADED, Reason.BUNDLE_MISMATCH)

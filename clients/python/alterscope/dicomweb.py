@@ -60,7 +60,7 @@ def fetch_instance(
     return file.getvalue()
 
 
-def _fault_of(answer: "Response") -> AlterscopeError:
+def _fault_of(answer: Response) -> AlterscopeError:
     status = answer.status_code
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return _not_sent(Reason.UNAUTHENTICATED, f"HTTP {status}; check the token")

@@ -20,7 +20,7 @@ class Pixels(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
-Source = str | os.PathLike[str] | bytes | Image.Image | Pixels
+type Source = str | os.PathLike[str] | bytes | Image.Image | Pixels
 
 
 def read_image(image: Source) -> bytes:

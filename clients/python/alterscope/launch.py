@@ -15,7 +15,7 @@ from alterscope.client import Client
 from alterscope.connection import Credentials
 from alterscope.errors import AlterscopeError, Reason
 
-Folder = str | os.PathLike[str]
+type Folder = str | os.PathLike[str]
 
 # Most of the time of copying a large image goes on page faults. glibc reads this only as a process starts.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -82,11 +82,11 @@ class Services:
                 self._child.stdin.write(f"{line}\n".encode())
                 self._child.stdin.flush()
                 return dict(json.loads(self._child.stdout.readline()))
-            except (OSError, ValueError):  # the child has gone
+            except OSError, ValueError:  # the child has gone
                 return {}
 
 
-def _stop(child: "subprocess.Popen[bytes]", parent: int) -> None:
+def _stop(child: subprocess.Popen[bytes], parent: int) -> None:
     if os.getpid() == parent:  # a fork's exit must leave the services to their owner
         with contextlib.suppress(BrokenPipeError), child:
             child.kill()

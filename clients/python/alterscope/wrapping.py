@@ -26,7 +26,7 @@ def wrap(
     size: int | tuple[int, int] | None = None,
     output: str | int | None = None,
     microns_per_pixel: float | None = None,
-) -> "WrappedModel":
+) -> WrappedModel:
     """Any `nn.Module`, with the transform or processor that takes a PIL image to its input.
 
     The module is recorded as it is now, in eval mode, and left as it was. Before this returns, the

@@ -24,7 +24,7 @@ HOSTS = 2  # further images of the other side, on which a patch's effect is meas
 FEATHER = 0.02  # of the side, at a pasted edge
 EDGE_QUANTILE = 0.97  # a mark's outline is a few hundredths of its patch
 
-Box = tuple[slice, slice]
+type Box = tuple[slice, slice]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Effort:
 FULL = Effort(pairs=48, disturbed=100, searched=40)
 QUICK = Effort(pairs=16, disturbed=32, searched=0)
 
-Figures = dict[tuple[str, str, str], Estimate]  # by section, by what it is of, and by measure
+type Figures = dict[tuple[str, str, str], Estimate]  # by section, by what it is of, and by measure
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ VALUE_MOVES = 0.25  # a regression has turned if it moves by this share of the c
 THUMBNAIL = 12  # cells along a side, for telling whether the subject has an upright
 ASYMMETRY = 2.5  # the mean picture differs from its mirror image by this many times what chance gives
 
-Change = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+type Change = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Step:
         everything = _leaves([self.arguments, list(self.options.values())])
         return [leaf.number for leaf in everything if isinstance(leaf, kind)]
 
-    def changed(self, change: Callable[[Any], Any]) -> "Step":
+    def changed(self, change: Callable[[Any], Any]) -> Step:
         """The step with each constant or reference passed through `change`."""
         options = {name: each(change, value) for name, value in self.options.items()}
         return Step(self.operator, each(change, self.arguments), options, self.layers)

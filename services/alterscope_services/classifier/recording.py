@@ -30,7 +30,7 @@ _RENAMED = {
     "lift_fresh.default": "clone.default",  # a constant made on the spot, which may then be written to
 }
 
-Forward = Callable[[Tensor], Tensor]
+type Forward = Callable[[Tensor], Tensor]
 
 
 class _Recording(NamedTuple):

@@ -163,7 +163,7 @@ def _argument(text: str) -> tuple[str, object]:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arg is {text!r}; write it as NAME=VALUE")
     try:
         return name, ast.literal_eval(value.title() if value in ("true", "false", "none") else value)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return name, value
 
 

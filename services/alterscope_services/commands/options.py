@@ -50,7 +50,7 @@ def class_names(text: str, fewest: int = 2) -> list[str]:
     return names
 
 
-def origin(about: Path | None) -> "Origin":
+def origin(about: Path | None) -> Origin:
     from alterscope.text import read_text
     from alterscope_services.offline.packaging.card import Origin
 
@@ -58,6 +58,6 @@ def origin(about: Path | None) -> "Origin":
     return Origin(command, read_text(about) if about else "")
 
 
-def announce(bundle: "Bundle | None") -> None:
+def announce(bundle: Bundle | None) -> None:
     if bundle:
         print_line(f"Wrote {bundle.folder}; its README.md is the model card.")

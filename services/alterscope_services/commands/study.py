@@ -112,6 +112,6 @@ def report(
     print_line(f"Wrote {page}, results.xlsx, figures.csv and answers.csv")
 
 
-def _print_links(study: "Study", url: str) -> None:
+def _print_links(study: Study, url: str) -> None:
     for token, reader in study.readers.items():
         print_line(f"Reader {reader}, {study.position(token)} of {len(study.items)} done: {url}/r/{token}")

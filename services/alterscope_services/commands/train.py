@@ -202,7 +202,7 @@ def refusal(
     )
 
 
-def _open_classifier(name: str | None, output: Path) -> "Bundle":
+def _open_classifier(name: str | None, output: Path) -> Bundle:
     from alterscope_services.core.bundles.catalog import open_model
 
     if name is None and not output.exists():

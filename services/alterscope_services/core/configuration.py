@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
 
@@ -14,9 +14,6 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
 
 
-Model = TypeVar("Model", bound=Section)
-
-
 def _beside(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "") / path.expanduser()
 
@@ -25,7 +22,7 @@ def _beside(path: Path, info: ValidationInfo) -> Path:
 FilePath = Annotated[Path, AfterValidator(_beside)]
 
 
-def read_configuration(path: Path, model: type[Model]) -> Model:
+def read_configuration[Model: Section](path: Path, model: type[Model]) -> Model:
     try:
         return model.model_validate(tomllib.loads(read_text(path)), context=path.absolute().parent)
     except tomllib.TOMLDecodeError as error:

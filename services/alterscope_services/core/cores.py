@@ -4,14 +4,12 @@ import contextvars
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 _HELPERS = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1))
 
 
-def ahead(work: Callable[[], Result]) -> Callable[[], Result]:
+def ahead[Result](work: Callable[[], Result]) -> Callable[[], Result]:
     """Offer work to a helper, and return what gets its result, once.
 
     If no helper has begun by then, the caller does the work. So nobody waits behind another call's work.

@@ -19,7 +19,7 @@ class Estimate:
     count: int
     format: str = ".3f"
 
-    def within(self, low: float, high: float) -> "Estimate":
+    def within(self, low: float, high: float) -> Estimate:
         """With its interval cut to the scale's ends."""
         return replace(self, low=max(self.low, low), high=min(self.high, high))
 

@@ -4,16 +4,13 @@ Whoever stops iterating stops the work, as gRPC does when a caller cancels or it
 """
 
 from collections.abc import Generator
-from typing import TypeVar
 
 from alterscope.v1.common_pb2 import Progress
 
-Result = TypeVar("Result")
-
-Steps = Generator[Progress, None, Result]
+type Steps[Result] = Generator[Progress, None, Result]
 
 
-def finish(steps: Steps[Result]) -> Result:
+def finish[Result](steps: Steps[Result]) -> Result:
     """Run the work to its end, with nobody watching."""
     try:
         while True:

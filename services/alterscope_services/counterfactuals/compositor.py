@@ -61,7 +61,7 @@ class Compositor:
 
 
 @functools.cache
-def _gaussian(side: int, sigma: float) -> "scipy.sparse.csr_array":
+def _gaussian(side: int, sigma: float) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array(
         scipy.ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), sigma, 0, truncate=2.5)
     )

@@ -16,7 +16,7 @@ from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
 
 NEAR_COPY = 0.3  # two edits that differ by less than this share of the edit itself
 
-Strategy = Callable[[Redrawing, int, int, np.random.Generator], Steps[list[EditAttempt]]]
+type Strategy = Callable[[Redrawing, int, int, np.random.Generator], Steps[list[EditAttempt]]]
 
 
 @dataclass(frozen=True)

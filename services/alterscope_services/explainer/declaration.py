@@ -13,7 +13,7 @@ from alterscope_services.core.steps import Steps
 if TYPE_CHECKING:
     from alterscope_services.explainer.probe import Probe
 
-Compute = Callable[["Probe", int, np.random.Generator], Steps[np.ndarray]]
+type Compute = Callable[[Probe, int, np.random.Generator], Steps[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class Method:
         return "red for, blue against" if self.signed else "brighter is more"
 
 
-Methods = dict[common_pb2.Method.ValueType, Method]
+type Methods = dict[common_pb2.Method.ValueType, Method]

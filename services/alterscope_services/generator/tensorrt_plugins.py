@@ -1,7 +1,5 @@
 """The generator's GPU kernels as TensorRT plugins. Importing this registers them."""
 
-from typing import Tuple  # noqa: UP035  TensorRT reads these annotations
-
 import numpy as np
 import numpy.typing as npt
 import tensorrt.plugin as plugin
@@ -28,14 +26,14 @@ def _bias_activate(
     noise: plugin.Tensor,
     strength: plugin.Tensor,
     bias: plugin.Tensor,
-    outputs: Tuple[plugin.Tensor],  # noqa: UP006
+    outputs: tuple[plugin.Tensor],
     stream: int,
 ) -> None:
     with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
         kernels.launch_bias_activate(*map(_view, (x, scale, noise, strength, bias, outputs[0])))
 
 
-# `steps` holds up, down and pad. TensorRT 10.16 reads a scalar attribute in a way that NumPy 2.4 refuses.
+# `steps` holds up, down and pad.
 @plugin.register(f"{kernels.NAMESPACE}::resample")
 def _describe_resample(x: plugin.TensorDesc, steps: npt.NDArray[np.int64]) -> plugin.TensorDesc:
     count, channels, height, width = (x.shape_expr[axis] for axis in range(4))
@@ -47,7 +45,7 @@ def _describe_resample(x: plugin.TensorDesc, steps: npt.NDArray[np.int64]) -> pl
 def _resample(
     x: plugin.Tensor,
     steps: npt.NDArray[np.int64],
-    outputs: Tuple[plugin.Tensor],  # noqa: UP006
+    outputs: tuple[plugin.Tensor],
     stream: int,
 ) -> None:
     with torch.cuda.stream(torch.cuda.ExternalStream(stream)):

@@ -43,7 +43,9 @@ def write_eye(folder: Path) -> None:
     write_atomically(folder / "eye.jpg", picture.getvalue())
     dataset = pydicom.Dataset()
     dataset.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
-    dataset.update({"Modality": "OP", "PatientID": "DEMO", "ImageLaterality": "L"})
+    dataset.Modality = "OP"
+    dataset.PatientID = "DEMO"
+    dataset.ImageLaterality = "L"
     dataset.StudyInstanceUID = pydicom.uid.generate_uid()
     dataset.SeriesInstanceUID = pydicom.uid.generate_uid()
     dataset.set_pixel_data(retina(), "RGB", 8)

@@ -35,7 +35,7 @@ OF_THE_FILE = (Reason.UNREADABLE_IMAGE, Reason.LIMIT_EXCEEDED, Reason.NOT_LOCATE
 LONGEST_TEXT = 4 * LONGEST_NAME  # of a path, a label or a group
 SHOWN_CONCEPTS = 8
 
-Opener = Callable[[pb.Subject], AbstractContextManager[Subject]]
+type Opener = Callable[[pb.Subject], AbstractContextManager[Subject]]
 
 
 def audit_cohort(

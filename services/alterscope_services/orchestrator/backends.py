@@ -48,10 +48,10 @@ class Remote:
 
 @dataclass(frozen=True)
 class Backends:
-    classifier: "ClassifierService | Remote"
-    explainer: "ExplainerService | Remote"
-    generator: "GeneratorService | Remote"
-    encoder: "EncoderService | Remote"
+    classifier: ClassifierService | Remote
+    explainer: ExplainerService | Remote
+    generator: GeneratorService | Remote
+    encoder: EncoderService | Remote
 
     @classmethod
     def connect(cls, settings: Settings) -> Self:

@@ -40,7 +40,7 @@ def test_the_shipped_graphs_are_those_of_the_bundled_models_and_match_pytorch():
     networks = [network for bundle in Catalog() for network in default_networks(bundle)]
     paths = [find_graph(network, Settings()) for network in networks]
     assert set(paths) == set(SHIPPED.iterdir()), "run `make graphs`"
-    assert max(map(graph_error, networks, paths)) <= EXPORT_TOLERANCE, "run `make graphs`"
+    assert max(map(graph_error, networks, paths, strict=True)) <= EXPORT_TOLERANCE, "run `make graphs`"
     assert not any(b"site-packages" in path.read_bytes() for path in paths)
 
 

@@ -64,7 +64,7 @@ def test_torchscript_is_served(client, tile, tmp_path, monkeypatch):
     run("export", "colon", "--format", "torchscript", "-o", tmp_path)
     assert_serves_like_the_default(client, tile, monkeypatch, engine="torchscript", exports=tmp_path)
     for network in exported_networks(COLON):  # like a GPU, the meta device won't mix with the CPU
-        script = torch.jit.load(tmp_path / f"{network.export_name}{SUFFIXES['torchscript']}")
+        script = torch.jit._serialization.load(tmp_path / f"{network.export_name}{SUFFIXES['torchscript']}")
         for module in script.modules():
             for name, weight in [
                 *module.named_parameters(recurse=False),
@@ -91,16 +91,13 @@ def test_a_real_triton_server_runs_the_counterfactual_pipeline(
         (model / "config.pbtxt").write_text(
             (model / "config.pbtxt").read_text().replace("onnxruntime", "python")
         )
-    environment = os.environ | {
-        "PATH": f"{SERVERS}/triton/bin:/usr/bin",
-        "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib",
-    }
+    environment = os.environ | {"PATH": f"{SERVERS}/triton/bin:/usr/bin", "PYTHONPATH": ""}
     places = [
         f"--model-repository={tmp_path}/models",
         f"--backend-directory={SERVERS}/triton/server/backends",
     ]
     ports = ["--allow-http=false", "--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
-    with background(server, *places, *ports, env=environment | {"PYTHONPATH": ""}) as process:
+    with background(server, *places, *ports, env=environment) as process:
         assert_serves_like_the_default(
             client, tile, monkeypatch, engine="triton", triton_address=f"127.0.0.1:{port}"
         )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,10 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import is_bundle_path
 from alterscope.images import read_image
 from alterscope.launch import local
-from alterscope.prefetch import prefetch
 from alterscope.results import Model, Result, read_record
 from alterscope.slides import is_slide, require_slide
+
+type Done = tuple[dict[str, Any], str]  # an image's record, and the end of its line
 
 # These would fail for every image alike, so the first ends the run.
 _FATAL = (
@@ -70,14 +71,11 @@ class Batch:
         if indexed and not self.force:
             check_index_is_free(indexed)
         failures = []
-        for path, work in self._submit(inputs, workers, extra):
-            try:
-                record, note = work.result()
-            except AlterscopeError as error:
-                if error.reason in _FATAL:
-                    raise
-                failures.append(self._report_failure(path, error))
+        for path, outcome in self._submit(inputs, workers, extra):
+            if isinstance(outcome, AlterscopeError):
+                failures.append(self._report_failure(path, outcome))
             else:
+                record, note = outcome
                 print_line(json.dumps(record) if self.as_json else f"{path}: {record['summary']}{note}")
         if indexed:
             write_index(indexed, failures)
@@ -91,16 +89,23 @@ class Batch:
         return {"image": str(path), "analysis": self.suffix, "model": self.model.name, "error": str(error)}
 
     def _submit(
-        self, inputs: dict[Path, Path], workers: int, extra: dict[str, object]
-    ) -> Iterator[tuple[Path, Future[tuple[dict[str, Any], str]]]]:
+        self, inputs: Inputs, workers: int, extra: dict[str, object]
+    ) -> Iterator[tuple[Path, Done | AlterscopeError]]:
+        def attempt(path: Path) -> Done | AlterscopeError:
+            try:
+                return self._one(path, inputs[path], extra)
+            except AlterscopeError as error:
+                if error.reason in _FATAL:
+                    raise
+                return error
+
         pool = ThreadPoolExecutor(workers)
         try:
-            futures = prefetch(pool, lambda path: self._one(path, inputs[path], extra), inputs, 2 * workers)
-            yield from zip(inputs, futures, strict=True)
+            yield from zip(inputs, pool.map(attempt, inputs, buffersize=2 * workers), strict=True)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _one(self, path: Path, relative: Path, extra: dict[str, object]) -> tuple[dict[str, Any], str]:
+    def _one(self, path: Path, relative: Path, extra: dict[str, object]) -> Done:
         content = path if is_slide(path) else read_image(path)
         notes = {"source": str(path), "source_hash": _hash(content), "options": self.options}
         folder = self.output and result_folder(self.output, relative, self.suffix)

@@ -29,7 +29,7 @@ def reading(what: str) -> Iterator[None]:
     """Name the part that a library failed on. Its own words may quote a patient's tag, so they are lost."""
     try:
         yield
-    except (AlterscopeError, MemoryError):
+    except AlterscopeError, MemoryError:
         raise
     except ModuleNotFoundError as error:
         raise not_installed(error) from None

@@ -45,7 +45,7 @@ def open_tiff(source: Path | BinaryIO) -> tifffile.TiffFile:
     return tiff
 
 
-def find_planes(tiff: tifffile.TiffFile) -> list["Plane"]:
+def find_planes(tiff: tifffile.TiffFile) -> list[Plane]:
     """Every full-size picture, in the file's order. Thumbnails, masks and a slide's label are none."""
     with reading("the TIFF file's header"):
         pages: list[Any] = [page.aspage() for page in itertools.islice(tiff.pages, MAX_PAGES + 1)]
@@ -63,7 +63,7 @@ def find_planes(tiff: tifffile.TiffFile) -> list["Plane"]:
         return [Plane([page]) for page in pages if page is largest or _is_frame(page, largest)]
 
 
-def planes_of(series: Any) -> list["Plane"]:
+def planes_of(series: Any) -> list[Plane]:
     """A series' pictures, each with its channels, which may be pages of their own."""
     if any(page is None for page in series):
         raise unreadable("some of the OME-TIFF's planes are missing, or lie in other files")

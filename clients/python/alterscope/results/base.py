@@ -80,7 +80,7 @@ class Result:
         write_atomically(folder / RECORD, (json.dumps(record, indent=2) + "\n").encode())
         return folder / "report.html"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """A matplotlib figure, whose `savefig` writes PDF, SVG or PNG."""
         return plots.figure(self._panels(), self.summary)
 

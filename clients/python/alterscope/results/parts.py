@@ -50,7 +50,7 @@ class Model:
     caution: str  # one line, if it leans on colour or sharpness
 
     @classmethod
-    def of(cls, message: pb.Model) -> "Model":
+    def of(cls, message: pb.Model) -> Model:
         return cls(
             name=message.version.name,
             hash=message.version.hash,
@@ -78,7 +78,7 @@ class Prediction:
     values: dict[str, float] = field(default_factory=dict)  # of a regression
 
     @classmethod
-    def of(cls, message: pb.Prediction) -> "Prediction":
+    def of(cls, message: pb.Prediction) -> Prediction:
         return cls(
             message.label,
             {item.label: item.probability for item in message.probabilities},
@@ -107,7 +107,7 @@ class Tile(NamedTuple):
     out_of_domain: bool
 
     @classmethod
-    def of(cls, message: pb.TileResult) -> "Tile":
+    def of(cls, message: pb.TileResult) -> Tile:
         return cls(
             Prediction.of(message.prediction) if message.HasField("prediction") else None,
             message.out_of_domain,

@@ -26,7 +26,7 @@ class Heat:
     label: str
     outline: np.ndarray | None = None
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         sizes = np.abs(self.values)
         top = float(np.quantile(sizes, BRIGHTEST) or sizes.max() or 1)
         signed = bool((self.values < 0).any())
@@ -52,7 +52,7 @@ class Picture:
     microns_across: float | None = None
     heat: Heat | None = None
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         axes.imshow(self.image)
         axes.set_axis_off()
         axes.set_title(textwrap.fill(self.title, CHARACTERS_PER_PANEL), fontsize=9, parse_math=False)
@@ -66,7 +66,7 @@ class Picture:
         if self.microns_across:
             self._draw_scale_bar(axes, self.microns_across)
 
-    def _draw_scale_bar(self, axes: "Axes", across: float) -> None:
+    def _draw_scale_bar(self, axes: Axes, across: float) -> None:
         """Of the longest round length that fits in a third of the width."""
         from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
@@ -83,7 +83,7 @@ class Bars:
     values: Mapping[str, float]
     label: str
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         bars = axes.barh(range(len(self.values)), list(self.values.values()))
         axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
         axes.set_yticks(range(len(self.values)), list(self.values), parse_math=False)
@@ -95,7 +95,7 @@ class Bars:
 Panel = Picture | Bars
 
 
-def figure(panels: Sequence[Panel], summary: str) -> "Figure":
+def figure(panels: Sequence[Panel], summary: str) -> Figure:
     try:
         from matplotlib import pyplot
     except ModuleNotFoundError as error:

@@ -70,7 +70,7 @@ class Factor(NamedTuple):
     frame: Frame | None  # None if it wasn't tried
 
     @classmethod
-    def of(cls, message: pb.Factor) -> "Factor":
+    def of(cls, message: pb.Factor) -> Factor:
         frame = Frame(message.frame) if message.HasField("frame") else None
         return cls(spell(pb.Cause, message.cause), round(message.share, 3), message.note, frame)
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import safetensors.numpy
@@ -24,8 +24,6 @@ from alterscope_services.core.bundles.manifest import (
     Manifest,
     PriorSpec,
 )
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -139,7 +137,7 @@ class Bundle:
             )
         return self.classes.index(label)
 
-    def _require(self, part: Part | None, what: str) -> Part:
+    def _require[Part](self, part: Part | None, what: str) -> Part:
         if part is None:
             raise AlterscopeError(Reason.UNSUPPORTED_BY_MODEL, f"model {self.name!r} has no {what}")
         return part

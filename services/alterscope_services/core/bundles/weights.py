@@ -1,15 +1,11 @@
 """A network's weights, to and from a bundle's safetensors files."""
 
-from typing import TypeVar
-
 import safetensors.torch
 import torch
 from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.bundles.bundle import Bundle
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def dump_weights(network: nn.Module, half: bool = True) -> bytes:
@@ -21,7 +17,7 @@ def dump_weights(network: nn.Module, half: bool = True) -> bytes:
     return safetensors.torch.save(state)
 
 
-def load_weights(network: Network, bundle: Bundle, part: str) -> Network:
+def load_weights[Network: nn.Module](network: Network, bundle: Bundle, part: str) -> Network:
     """Fill `network` from the bundle, and freeze it."""
     state = {name: torch.from_numpy(array) for name, array in bundle.arrays(part).items()}
     try:

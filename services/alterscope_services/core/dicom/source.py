@@ -129,7 +129,7 @@ def text_of(dataset: Dataset, name: str) -> str:
 def _number(dataset: Dataset, name: str) -> int:
     try:
         return abs(int(dataset.get(name) or 0))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return 0
 
 

@@ -16,7 +16,7 @@ CPU_BATCH = 4  # a CPU gains nothing from more, and others would wait longer
 GPU_BATCH = 32
 
 # Takes and returns float32 arrays whose first axis is the batch.
-Engine = Callable[..., list[np.ndarray]]
+type Engine = Callable[..., list[np.ndarray]]
 
 
 @dataclass(eq=False)

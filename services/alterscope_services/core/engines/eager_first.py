@@ -12,7 +12,7 @@ from alterscope_services.core.engines.batching import Engine
 from alterscope_services.core.engines.exporter import Exporter
 from alterscope_services.core.engines.network import ExportError
 
-Faster = Callable[[Exporter], Engine]
+type Faster = Callable[[Exporter], Engine]
 
 
 class Upgrades:
@@ -23,7 +23,7 @@ class Upgrades:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def ask(self, engine: "EagerFirst") -> None:
+    def ask(self, engine: EagerFirst) -> None:
         self._waiting.put(engine)
 
     def wait(self) -> None:

@@ -59,6 +59,6 @@ class Network:
         exported = self.blueprint.exported and not self.arguments and not self.stored
         return f"{self.kind}-{self.bundle.hash[:16]}" if exported else ""
 
-    def build(self) -> tuple["nn.Module", list[tuple[int, ...]]]:
+    def build(self) -> tuple[nn.Module, list[tuple[int, ...]]]:
         """The frozen network, and the shape of each input without its batch axis."""
         return pkgutil.resolve_name(self.blueprint.builder)(self.bundle, *self.arguments)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -85,6 +86,8 @@ def open_module(network: Network, settings: Settings) -> Engine:
     return engine
 
 
-def open_script(path: Path, settings: Settings) -> Engine:
-    with TORCH_LOCK, warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, and says so
-        return TorchEngine(torch.jit.load(path, map_location="cpu"), settings)
+def open_script(file: Path | IO[bytes], settings: Settings) -> Engine:
+    from torch.jit._serialization import load  # PyTorch no longer lists TorchScript in its public API
+
+    with TORCH_LOCK, warnings.catch_warnings(action="ignore"):  # it is deprecated, and says so
+        return TorchEngine(load(file, map_location="cpu"), settings)

@@ -1,4 +1,4 @@
-"""TensorRT 10: building a plan from ONNX, and running it. Torch holds the buffers."""
+"""TensorRT: building a plan from ONNX, and running it. Torch holds the buffers."""
 
 import importlib
 from typing import Any

@@ -51,7 +51,7 @@ class Disc:
     y: float
     radius: float
 
-    def enlarged(self, factor: float) -> "Disc":
+    def enlarged(self, factor: float) -> Disc:
         return Disc(self.x * factor, self.y * factor, self.radius * factor)
 
     def crop(self, image: Image.Image) -> Region:

@@ -26,7 +26,7 @@ UNSUPPORTED = {
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
-def open_photograph(content: bytes) -> "Photograph | DeepJpeg":
+def open_photograph(content: bytes) -> Photograph | DeepJpeg:
     with contextlib.suppress(Image.UnidentifiedImageError):
         return Photograph(content)
     if content.startswith(JPEG_START):

@@ -5,7 +5,7 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import grpc
 import numpy as np
@@ -19,17 +19,14 @@ from alterscope_services.core.serving.metrics import LATENCY, REQUESTS
 from alterscope_services.core.serving.process import log_failure
 from alterscope_services.core.steps import Steps
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-Message = TypeVar("Message")
-
 # gRPC passes a context; a service in the same process passes none.
-Context = grpc.ServicerContext | None
+type Context = grpc.ServicerContext | None
 
 # A search makes hundreds of calls, and finding a series costs more than counting in it.
 _requests, _latency = functools.cache(REQUESTS.labels), functools.cache(LATENCY.labels)
 
 
-def rpc(method: Method) -> Method:
+def rpc[Method: Callable[..., Any]](method: Method) -> Method:
     """Count, time and audit a servicer's method, and turn its failures into a status with an `ErrorInfo`."""
     service, name = method.__qualname__.replace("Service", "").split(".")
 
@@ -44,7 +41,7 @@ def rpc(method: Method) -> Method:
     return cast(Method, functools.wraps(method)(streaming if inspect.isgeneratorfunction(method) else unary))
 
 
-def stream(steps: Steps[Any], response: Callable[..., Message]) -> Iterator[Message]:
+def stream[Message](steps: Steps[Any], response: Callable[..., Message]) -> Iterator[Message]:
     """Send each step as `response(progress=...)`, and the end as `response(result=...)`."""
     try:
         while True:

@@ -90,6 +90,6 @@ def _send(association: Association, report: Dataset) -> bool:
     kind = SOME_FAILED if "FailedSOPSequence" in report else ALL_COMMITTED
     try:
         status, _ = association.send_n_event_report(report, kind, COMMITMENT, INSTANCE)
-    except (RuntimeError, ValueError):  # it has ended, or takes no such report
+    except RuntimeError, ValueError:  # it has ended, or takes no such report
         return False
     return bool(status.get("Status") == SUCCESS)

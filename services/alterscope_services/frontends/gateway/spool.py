@@ -97,7 +97,7 @@ class Job:
     def is_whole(self) -> bool:
         try:
             return bool(self.rule and self.source.stat().st_size)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except FileNotFoundError, NotADirectoryError, ValueError:
             return False
 
     @property

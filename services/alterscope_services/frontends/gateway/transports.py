@@ -23,7 +23,7 @@ FAILURE_REASON = b"00081197"  # its tag, as JSON and XML both write it
 HTTP_REFUSALS = (400, 409, 413, 415)
 HTTP_OUTAGES = (401, 403, 404, 429, 502, 503, 504)
 
-Send = Callable[[Dataset, bool], Outcome]  # an object, and whether it may be compressed
+type Send = Callable[[Dataset, bool], Outcome]  # an object, and whether it may be compressed
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ MUCH = 0.2  # the share of the tissue outside the model's domain from which the 
 COLOURS = ("#d55e00", "#f0e442", "#cc79a7", "#5b2c8f", "#0072b2", "#009e73", "#56b4e9")
 GOLDEN_TURN = 0.381966  # hues this far apart never crowd, however many there are
 
-Colour = tuple[int, ...]
+type Colour = tuple[int, ...]
 
 
 @dataclass(frozen=True)

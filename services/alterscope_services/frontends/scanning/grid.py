@@ -16,7 +16,7 @@ OVERVIEW_SIDE = 2048  # unless that would leave a tile fewer than CELL pixels
 CELL = 4
 READ_SIDE = 2048  # the most stored pixels along one read
 
-Place = tuple[int, int]  # a tile's row and column
+type Place = tuple[int, int]  # a tile's row and column
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ PREVIEW_SIDE = 1200
 
 
 def draw_files(
-    findings: Findings, name: str, overview: Image.Image, top: Sequence[TopTile], level: "Dataset | None"
+    findings: Findings, name: str, overview: Image.Image, top: Sequence[TopTile], level: Dataset | None
 ) -> tuple[dict[str, bytes], str]:
     """The files by name, and the report's summary. With the header of a DICOM `level`, its objects too."""
     model = findings.model

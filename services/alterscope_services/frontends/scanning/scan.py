@@ -118,7 +118,7 @@ def check_model(model: Model, target: str | None) -> str:
     return target or model.classes[-1]
 
 
-def _full_level(slide: Path) -> "Dataset":
+def _full_level(slide: Path) -> Dataset:
     from alterscope.slides.dicom import find_levels
 
     if not (series := dicom_series(slide)):

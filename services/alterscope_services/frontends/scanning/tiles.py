@@ -10,7 +10,6 @@ from typing import BinaryIO, NamedTuple
 
 from alterscope import AlterscopeError, Reason
 from alterscope.client import OnProgress
-from alterscope.prefetch import prefetch
 from alterscope.results import Tile
 from alterscope_services.frontends.scanning.grid import Place
 
@@ -24,7 +23,7 @@ class Decision(NamedTuple):
     out_of_domain: bool
 
     @classmethod
-    def of(cls, tile: Tile) -> "Decision":
+    def of(cls, tile: Tile) -> Decision:
         if not (prediction := tile.prediction):
             return cls([], [], tile.out_of_domain)
         scores = prediction.values or prediction.probabilities
@@ -82,8 +81,8 @@ def classify_places(
     batches = [left[start : start + BATCH] for start in range(0, len(left), BATCH)]
     pool = ThreadPoolExecutor(callers)
     try:
-        for batch, future in zip(batches, prefetch(pool, classify, batches, 2 * callers), strict=True):
-            journal.add(dict(zip(batch, map(Decision.of, future.result()), strict=True)))
+        for batch, tiles in zip(batches, pool.map(classify, batches, buffersize=2 * callers), strict=True):
+            journal.add(dict(zip(batch, map(Decision.of, tiles), strict=True)))
             progress("Classifying tiles", len(journal.decisions) / len(places))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -18,7 +18,7 @@ from alterscope_services.frontends.study.design import SCALE, SIDES, UNSURE, ask
 from alterscope_services.frontends.study.sources import Sources, call
 from alterscope_services.frontends.study.store import METHOD_JOINER, Item
 
-Page = tuple[Item, list[bytes]]
+type Page = tuple[Item, list[bytes]]
 COMMENT: tuple[str, list[str]] = ("Comment", [])
 FRAMES = 6
 EXAMPLES = 2  # counterfactuals beside the usefulness questions
@@ -208,7 +208,10 @@ def _as_seen(path: Path, found: Explanation) -> list[np.ndarray]:
     x, y, width, height = found.region or (0, 0, *source.size)
     box = np.array([x, y, x + width, y + height])
     pictures = (source, Image.fromarray(found.overlay))
-    return [np.asarray(shrink(p.crop(tuple(box * p.width / source.width)), LARGEST_SIDE)) for p in pictures]
+    return [
+        np.asarray(shrink(p.crop(tuple((box * p.width / source.width).tolist())), LARGEST_SIDE))
+        for p in pictures
+    ]
 
 
 def _look_alike(first: np.ndarray, second: np.ndarray) -> bool:

@@ -18,7 +18,7 @@ from alterscope_services.frontends.study.design import REAL, STAGES, SYNTHETIC
 from alterscope_services.frontends.study.figures import FEWEST_UNITS, Figure, figures, tally
 from alterscope_services.frontends.study.store import Answer, Study
 
-Table = list[list[object]]
+type Table = list[list[object]]
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 

@@ -4,14 +4,12 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import alterscope
 from alterscope import AlterscopeError, Client, Reason, aio
 from alterscope.cli.batch import find_model
 from alterscope_services.core.serving.rpc import typed
-
-Answer = TypeVar("Answer")
 
 # Their own messages are for a programmer: they quote gRPC, or name an exception.
 PLAIN: dict[str, str] = {
@@ -30,7 +28,7 @@ class Backend:
         self._restarting = threading.Lock()
         self._connect()
 
-    async def call(self, ask: Callable[[aio.Client], Awaitable[Answer]]) -> Answer:
+    async def call[Answer](self, ask: Callable[[aio.Client], Awaitable[Answer]]) -> Answer:
         client = self._client
         try:
             return await ask(client)
@@ -40,7 +38,7 @@ class Backend:
         await asyncio.to_thread(self._restart, client)
         return await ask(self._client)  # only once more, since the call itself may be what kills them
 
-    async def call_blocking(self, ask: Callable[[Client], Answer]) -> Answer:
+    async def call_blocking[Answer](self, ask: Callable[[Client], Answer]) -> Answer:
         return await self.call(lambda _: asyncio.to_thread(ask, self._blocking))
 
     async def model(self, name: str) -> alterscope.Model:

@@ -30,7 +30,7 @@ from alterscope_services.core.imaging.png import is_synthetic, png
 from alterscope_services.core.reports.pages import data_url
 from alterscope_services.frontends.colour_key import colour_key
 
-Payload = dict[str, Any]
+type Payload = dict[str, Any]
 PREVIEW_SIDE = 2048
 DIGEST_DIGITS = 6  # enough to keep apart the reports of two files that share a name
 

@@ -67,12 +67,12 @@ class Dataset:
     def sources(self) -> list[str]:
         return sorted({example.source for example in self.train})
 
-    def folds(self, count: int) -> Iterator["Dataset"]:
+    def folds(self, count: int) -> Iterator[Dataset]:
         """Stratified, grouped folds of all but the test images. Each fold is the test set of one."""
         for rest, fold in _split(self.train + self.validation, self._strata, count):
             yield self._retrained(rest, fold)
 
-    def without(self, source: str) -> "Dataset":
+    def without(self, source: str) -> Dataset:
         """The other sources' images to train on, and this one's to test on. No test image is used."""
         examples = self.train + self.validation
         left_out = [example for example in examples if example.source == source]
@@ -91,7 +91,7 @@ class Dataset:
         """What `Example.label` stands for."""
         return self.classes if self.task == "multiclass" else [", ".join(self.classes)]
 
-    def _retrained(self, rest: list[Example], test: list[Example]) -> "Dataset":
+    def _retrained(self, rest: list[Example], test: list[Example]) -> Dataset:
         train, validation = next(_split(rest, self._strata, VALIDATION_FOLDS))
         return replace(self, train=train, validation=validation, test=test)
 
@@ -202,12 +202,12 @@ class Drawer:
         self._examples, self._chances = examples, shares(examples, weights)
 
     def __call__(self, count: int, rng: np.random.Generator) -> list[Example]:
-        return [self._examples[i] for i in rng.choice(len(self._examples), count, p=self._chances)]
+        return [self._examples[i] for i in rng.choice(len(self._examples), count, p=self._chances).tolist()]
 
 
 def at_most(count: int, examples: Sequence[Example]) -> list[Example]:
     """A fixed subset that takes from each class in turn, and from all of its groups."""
-    order = np.random.default_rng(0).permutation(len(examples))
+    order = np.random.default_rng(0).permutation(len(examples)).tolist()
     turns: Counter[int] = Counter()
     ranked = []
     for index in order:

@@ -111,7 +111,7 @@ def _array(path: Path, name: str) -> Any:
 
     try:
         return h5py.File(path)[name]
-    except (OSError, KeyError):
+    except OSError, KeyError:
         raise AlterscopeError(Reason.BAD_DATA, f"{path} is no HDF5 file with an array {name!r}") from None
 
 

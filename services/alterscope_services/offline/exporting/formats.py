@@ -1,12 +1,10 @@
 """Each format's files. One is written only if it matches PyTorch at an untraced batch size."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-import torch
 from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
@@ -19,7 +17,7 @@ from alterscope_services.core.engines.export import export_onnx, to_half
 from alterscope_services.core.engines.network import ExportError, Network
 from alterscope_services.core.engines.onnx_runtime import OnnxEngine
 from alterscope_services.core.engines.parity import HALF_TOLERANCE, TOLERANCE, difference, probe_inputs
-from alterscope_services.core.engines.pytorch import TorchEngine
+from alterscope_services.core.engines.pytorch import TorchEngine, open_script
 from alterscope_services.core.engines.tensorrt import TensorRtEngine, build_plan, load_tensorrt
 from alterscope_services.core.settings import Settings
 from alterscope_services.encoder.servicer import ENCODER
@@ -27,7 +25,7 @@ from alterscope_services.generator.blueprints import generator_networks
 from alterscope_services.offline.exporting.plugins import export_with_plugins
 from alterscope_services.offline.exporting.torchscript import export_torchscript
 
-Shapes = list[tuple[int, ...]]
+type Shapes = list[tuple[int, ...]]
 
 
 def exported_networks(bundle: Bundle) -> list[Network]:
@@ -67,9 +65,7 @@ def _candidates(
     """Files to try in turn, each with an engine of it and its tolerance."""
     if kind == "torchscript":
         content = export_torchscript(module, shapes)
-        with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, and says so
-            script = torch.jit.load(io.BytesIO(content))
-        yield content, TorchEngine(script, settings), TOLERANCE
+        yield content, open_script(io.BytesIO(content), settings), TOLERANCE
     elif kind == "tensorrt":
         trt = load_tensorrt(network.blueprint.plugins)
         custom = plugins and network.blueprint.plugins

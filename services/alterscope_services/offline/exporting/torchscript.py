@@ -9,11 +9,14 @@ from torch import nn
 
 
 def export_torchscript(module: nn.Module, shapes: list[tuple[int, ...]]) -> bytes:
+    from torch.jit._serialization import save  # PyTorch no longer lists TorchScript in its public API
+    from torch.jit._trace import trace
+
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, and says so
-        traced = torch.jit.trace(module, tuple(torch.rand(2, *shape) for shape in shapes))
+    with warnings.catch_warnings(action="ignore"):  # it is deprecated, and says so
+        traced = trace(module, tuple(torch.rand(2, *shape) for shape in shapes))
         _follow_the_inputs_device(traced.graph)
-        torch.jit.save(traced, file)
+        save(traced, file)
     return file.getvalue()
 
 

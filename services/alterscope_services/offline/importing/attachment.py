@@ -14,7 +14,7 @@ from alterscope_services.offline.importing.draft import Draft
 from alterscope_services.orchestrator.embedded import embedded_model
 
 VOTERS = 15  # of the examples, on their magnification
-Parts = tuple[dict[str, object], dict[str, bytes]]  # of a manifest, and their files
+type Parts = tuple[dict[str, object], dict[str, bytes]]  # of a manifest, and their files
 
 
 def attach_generator(

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Numbers = Tensor | Sequence[int]
+type Numbers = Tensor | Sequence[int]
 
 
 def _list(numbers: Numbers | None) -> list[Any]:

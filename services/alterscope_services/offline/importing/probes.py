@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.offline.importing.state_dicts import USE_WRAP, read_state
 
-Features = Callable[[Any], Tensor]  # from what the backbone returns
+type Features = Callable[[Any], Tensor]  # from what the backbone returns
 
 # Of a Hugging Face backbone.
 FEATURES: dict[str, Features] = {

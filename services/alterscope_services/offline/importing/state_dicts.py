@@ -23,7 +23,7 @@ _AVERAGED_PREFIX = re.compile(r"(^|[._])ema[._]")
 _TRAINING_ONLY = re.compile(r"criteri|loss|metric|(class|pos)_weight|n_averaged", re.IGNORECASE)
 _AUXILIARY = ("AuxLogits.", "aux1.", "aux2.")  # Inception's and GoogLeNet's heads, which only training runs
 
-State = dict[str, Tensor]
+type State = dict[str, Tensor]
 
 
 class _Ignored:

@@ -20,8 +20,8 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.bundles.manifest import LUMA, Interpolation, Preprocessing
 from alterscope_services.core.imaging.fit import fit
 
-Shape = tuple[int, int]  # height and width
-Prepare = Callable[[Image.Image], Tensor]
+type Shape = tuple[int, int]  # height and width
+type Prepare = Callable[[Image.Image], Tensor]
 
 TRIAL_SHAPES = ((360, 480), (500, 300), (333, 333))
 ROUNDING = 0.5  # the mean error, in levels of 255, that rounding at other points of the same steps can cause
@@ -126,7 +126,7 @@ def _infer_colours(prepare: Prepare, how: Preprocessing, size: tuple[int, int]) 
         prepare(Image.new("RGB", size, colour)).double().mean((1, 2)).expand(3).numpy()
         for colour in ("black", "white", "red", "lime", "blue")
     )
-    if not (white > black).all() or not np.isfinite([black, white]).all():
+    if not (white > black).all() or not np.isfinite(white - black).all():
         raise _Unlike("scales each image by its own values, or inverts it")
     mixing = (np.array(primaries) - black) / (white - black)  # [the image's channel, the network's]
     std = 1 / (white - black)

@@ -26,7 +26,7 @@ DOMAIN_IMAGES = 400
 FALLBACK_LOG_ODDS = 3.0  # about 95%, for a class that no held-out image is called
 
 # One image's planes [1, 3, H, W] to the network's outputs and its descriptor.
-Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
+type Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 def find_layers(model: nn.Module, spec: ClassifierSpec) -> tuple[ClassifierSpec, Forward]:
@@ -47,8 +47,8 @@ def package_classifier(
     forward: Forward,
     spec: ClassifierSpec,
     classes: list[str],
-    train: Sequence["Example"],
-    held_out: Sequence["Example"],
+    train: Sequence[Example],
+    held_out: Sequence[Example],
     augmentation: str,
 ) -> tuple[Manifest, dict[str, bytes]]:
     # These load scikit-learn, which a model without examples shouldn't wait for.

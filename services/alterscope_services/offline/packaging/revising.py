@@ -24,7 +24,7 @@ class Observed:
     logits: np.ndarray
     descriptors: dict[str, np.ndarray]
 
-    def __getitem__(self, rows: np.ndarray) -> "Observed":
+    def __getitem__(self, rows: np.ndarray) -> Observed:
         descriptors = {name: values[rows] for name, values in self.descriptors.items()}
         return Observed(self.outputs[rows], self.logits[rows], descriptors)
 

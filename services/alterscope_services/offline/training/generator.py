@@ -180,7 +180,7 @@ def _takes(classifier: torch.nn.Module, images: Tensor) -> bool:
     """A transformer, or a network with a dense head, has its size built in."""
     try:
         classifier(images)
-    except (RuntimeError, AssertionError):
+    except RuntimeError, AssertionError:
         return False
     return True
 

@@ -125,7 +125,7 @@ def _spoil(light: Tensor, disc: Disc, rng: np.random.Generator) -> Tensor:
     light = light * (1 + rng.uniform(-0.3, 0.25) * spot(disc.x, disc.y, disc.radius, 2))
     level = light.mean((1, 2), keepdim=True)
     for _ in range(rng.integers(3)):
-        glare = spot(rng.uniform(0, SIDE), rng.uniform(0, SIDE), rng.uniform(4, 30), rng.choice([2, 3]))
+        glare = spot(rng.uniform(0, SIDE), rng.uniform(0, SIDE), rng.uniform(4, 30), int(rng.integers(2, 4)))
         light = light + glare * level * rng.uniform(-0.4, 1.2) * light.new_tensor([0.6, 1])[:, None, None]
     if rng.random() < 0.4:
         grains = F.interpolate(

@@ -3,15 +3,13 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from alterscope.errors import AlterscopeError, Reason
-
-Compute = TypeVar("Compute", bound=Callable[..., Any])
 
 
 def rank() -> int:
@@ -43,7 +41,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
-def synchronised(trained: nn.Module, compute: Compute) -> Compute:
+def synchronised[Compute: Callable[..., Any]](trained: nn.Module, compute: Compute) -> Compute:
     """`compute`, such that the gradients it leads to in `trained` are averaged over the ranks."""
     if not distributed.is_initialized():
         return compute
