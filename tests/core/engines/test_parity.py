@@ -74,6 +74,7 @@ def test_every_rewritten_backward_operator_agrees_with_autograd():
         nn.ReLU(),
         nn.Conv2d(12, 12, 1),
         nn.AvgPool2d(2),
+        nn.AvgPool2d(1, stride=()),  # as `F.avg_pool2d` has it by default
         nn.Conv2d(12, 4, 3, stride=2),
         nn.ConvTranspose2d(4, 4, 3, stride=2),
         nn.AvgPool2d(2, ceil_mode=True),

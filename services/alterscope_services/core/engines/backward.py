@@ -4,7 +4,7 @@ The gradient of a convolutional network with respect to its input is itself a co
 rule below states one backward operator in terms that ONNX Runtime keeps in its fast blocked layout.
 Operators with no rule here go through PyTorch's own decompositions.
 
-Those and the tracer are private to torch. This is tested on torch 2.14; where another version lacks them or
+Those and the tracer are private to torch. This is tested on torch 2.16; where another version lacks them or
 fails in them, the export is refused and the gradient runs on eager PyTorch.
 """
 
@@ -137,12 +137,12 @@ def _average_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Any:
+    stride, padding = stride or kernel, padding or [0, 0]
     covered = [k * side for k, side in zip(kernel, gradient.shape[2:], strict=False)]
     if kernel == stride and not any(padding) and covered == list(x.shape[2:]) and not divisor:
         return F.interpolate(gradient / (kernel[0] * kernel[1]), scale_factor=[float(k) for k in kernel])
     if max(stride) == 1 and gradient.shape == x.shape and count_include_pad and not divisor:
         return F.avg_pool2d(gradient, kernel, 1, padding)  # a symmetric blur is its own transpose
-    stride, padding = stride or kernel, padding or [0, 0]
     counts, margins = list[Tensor](), list[int]()
     for side, windows, k, step, pad in zip(
         x.shape[2:], gradient.shape[2:], kernel, stride, padding, strict=True
