@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 import timm
@@ -125,7 +126,9 @@ def dinov2_probe():
 
 @model
 def monai_densenet():
-    from monai.networks.nets import DenseNet
+    # MONAI 1.6 imports a TorchScript decorator that torch 2.16 has dropped.
+    with mock.patch.object(torch.jit, "interface", lambda kind: kind, create=True):
+        from monai.networks.nets import DenseNet
 
     network = DenseNet(2, 1, 3, init_features=8, growth_rate=4, block_config=(2, 2, 1))
     steps = [T.Grayscale(), T.Resize((64, 64)), T.ToTensor()]

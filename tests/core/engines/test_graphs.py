@@ -16,15 +16,26 @@ from alterscope_services.offline.exporting.graphs import default_networks, graph
 from samples import encode, texture
 from support import run
 
-HEAVY = ("torch", "torchvision", "timm", "onnx", "onnxscript", "transformers", "h5py", "tritonclient")
+# Takes away the modules and the metadata of all that the `lite` extra leaves out.
+UNINSTALL = """
+import importlib.metadata as metadata, sys
+heavy = ("torch", "torchvision", "timm", "onnx", "onnxscript", "transformers", "h5py", "tritonclient")
+class Missing:
+    def find_spec(name, *rest):
+        if name in heavy:
+            raise ModuleNotFoundError(name=name)
+    def find_distributions(context):
+        if context.name in heavy:
+            raise metadata.PackageNotFoundError(context.name)
+        return []
+sys.meta_path.insert(0, Missing)
+"""
 
 
 def without_torch(script, folder, *arguments, **environment):
-    """Run it where the services' process, too, lacks all that the `lite` extra leaves out."""
-    (folder / "missing").mkdir(exist_ok=True)
-    for name in HEAVY:
-        (folder / f"missing/{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    paths = os.pathsep.join([str(folder / "missing"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    """Run it where the services' process, too, has only the `lite` extra."""
+    (folder / "sitecustomize.py").write_text(UNINSTALL)
+    paths = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
     environment |= {"PYTHONPATH": paths, "ALTERSCOPE_CACHE": folder / "cache"}
     done = subprocess.run(
         [sys.executable, "-c", f"import alterscope, sys\n{script}", *arguments],
