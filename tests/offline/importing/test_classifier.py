@@ -91,12 +91,13 @@ def test_a_missing_unused_or_misshapen_key_is_an_error(model, tmp_path):
         read_classifier(tmp_path / "w.pt", SPEC, 3)
 
 
-def test_code_in_the_file_is_not_run(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_code_in_the_file_is_not_run(tmp_path, zipped):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"state_dict": Trap()}, tmp_path / "w.pt")
+    torch.save({"state_dict": Trap()}, tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
     with fails("BAD_DATA", "could run code"):
         read_classifier(tmp_path / "w.pt", SPEC, 2)
     assert not (tmp_path / "ran").exists()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 import timm
@@ -17,6 +18,7 @@ from alterscope_services.classifier.network import Normalise
 from alterscope_services.core.bundles.manifest import Preprocessing
 from alterscope_services.core.imaging.arrays import to_planes
 from alterscope_services.core.imaging.fit import fit
+from alterscope_services.offline.importing.torch_files import read_torch_file
 
 _NORMALISE = Normalise(Preprocessing())
 
@@ -72,7 +74,7 @@ class Lpips:
             "vgg16.tv_in1k", pretrained=True, features_only=True, out_indices=range(5)
         )
         weights = distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")
-        self._heads = list(torch.load(str(weights), map_location="cpu", weights_only=True).values())
+        self._heads = list(read_torch_file(Path(str(weights))).values())
 
     @torch.no_grad()
     def describe(self, image: np.ndarray) -> list[Tensor]:

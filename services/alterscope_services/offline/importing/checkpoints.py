@@ -1,8 +1,6 @@
 """Reading StyleGAN2 checkpoints without running anything that they hold."""
 
 import argparse
-import collections
-import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -13,26 +11,21 @@ import torch
 from torch import Tensor
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.offline.importing.torch_files import NAMES, read_stream, read_torch_file
 
 
 class _Record(dict[str, Any]):
     """Stands in for NVlabs' EasyDict and for its modules, whose source text is never run."""
 
 
-def _load_storage(content: bytes) -> Any:
-    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-
-
 _NAMES: dict[tuple[str, str], object] = {
-    ("collections", "OrderedDict"): collections.OrderedDict,
+    **NAMES,
     ("dnnlib.util", "EasyDict"): _Record,
     ("torch_utils.persistence", "_reconstruct_persistent_obj"): _Record,
     ("numpy", "dtype"): np.dtype,
     ("numpy.core.multiarray", "scalar"): lambda dtype, content: np.frombuffer(content, dtype)[0].item(),
     ("numpy._core.multiarray", "scalar"): lambda dtype, content: np.frombuffer(content, dtype)[0].item(),
-    ("torch._utils", "_rebuild_tensor_v2"): torch._utils._rebuild_tensor_v2,
-    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
-    ("torch.storage", "_load_from_bytes"): _load_storage,  # the original is an unrestricted nested load
+    ("torch.storage", "_load_from_bytes"): read_stream,  # the original is an unrestricted nested load
 }
 
 
@@ -57,7 +50,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | Non
     try:
         if is_torch:
             with torch.serialization.safe_globals([argparse.Namespace]):
-                return dict(torch.load(path, map_location="cpu", weights_only=True)["g_ema"]), None
+                return dict(read_torch_file(path)["g_ema"]), None
         with path.open("rb") as file:
             return _flatten(_Unpickler(file).load()["G_ema"])
     except AlterscopeError:

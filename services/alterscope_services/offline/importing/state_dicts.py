@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.offline.importing.torch_files import read_torch_file
 
 USE_WRAP = "load the model in Python and pass it to `alterscope.wrap`, which takes any module"
 
@@ -104,7 +105,7 @@ def _load(path: Path) -> Any:
         stand_ins: list[Any] = [(_Ignored if n.startswith("numpy") else _IgnoredMapping, n) for n in names]
         # PyTorch keeps one name for each class, so each name gets a class of its own.
         with torch.serialization.safe_globals([(type(n, (kind,), {}), n) for kind, n in stand_ins]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return read_torch_file(path)
     except FileNotFoundError:
         raise
     except pickle.UnpicklingError:
