@@ -16,12 +16,10 @@ from skimage.data import retina
 from timing import drawn_tiles, row, seconds
 
 import alterscope
-from pacs import Pacs, configure, gateway, send
+from pacs import Pacs, configure, gateway, held, send
 from samples import dicom_file, dicom_image
 from slide_samples import dicom_slide
 from support import eventually, serve
-
-OBJECTS = 3  # a picture, a segmentation and a report
 
 
 def photographs(side: int, count: int) -> list[pydicom.Dataset]:
@@ -41,7 +39,7 @@ def routed(address: str, rule: dict, instances: list[pydicom.Dataset], warming: 
 
         def pass_through(start: int, end: int) -> None:
             send(door.address, *instances[start:end])
-            eventually(lambda: len(pacs.received) == OBJECTS * end, 600)
+            eventually(lambda: len(pacs.received) >= end and not held(Path(work)), 600)
 
         pass_through(0, warming)
         took = seconds(lambda: pass_through(warming, len(instances)))

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 from alterscope.errors import AlterscopeError, Reason, not_installed
-from alterscope_services.core.serving.process import take_standard_output
+from alterscope_services.core.serving.process import run_as_child
 
 
 def main() -> None:
-    answers = take_standard_output()
+    answers = run_as_child()
 
     def answer(**fields: object) -> None:
         answers.write(json.dumps(fields).encode() + b"\n")

@@ -132,7 +132,7 @@ def test_an_edit_to_any_code_that_a_network_imports_changes_its_key(tmp_path, ed
     assert (code_version(module, tmp_path) != code_version(module, SOURCES)) == is_stale
 
 
-def test_a_server_never_loads_torch_even_to_export(tiny, tmp_path):
+def test_a_server_never_loads_torch_even_to_export(tiny, tmp_path, capfd):
     script = """
 import pathlib, sys, time, numpy, psutil
 from alterscope_services.core.bundles.bundle import Bundle
@@ -147,6 +147,7 @@ print("torch" in sys.modules, "onnxruntime" in sys.modules)
     environment = os.environ | {"ALTERSCOPE_ENGINE": "", "ALTERSCOPE_CACHE": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", script, tiny], env=environment, timeout=300)
     assert printed.split() == [b"2", b"False", b"True"]
+    assert capfd.readouterr().err == ""
     assert len(list(tmp_path.glob("onnx/*.onnx"))) == 1
 
 

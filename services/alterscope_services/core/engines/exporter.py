@@ -16,7 +16,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.manifest import Manifest
 from alterscope_services.core.engines.network import TORCH_LOCK, Blueprint, ExportError, Network
-from alterscope_services.core.serving.process import take_standard_output
+from alterscope_services.core.serving.process import run_as_child
 
 IDLE_SECONDS = 3  # a call's next network comes sooner, and then needn't wait for torch to load again
 
@@ -103,7 +103,7 @@ def _answer(request: str) -> bytes:
 if __name__ == "__main__":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if the server has gone, there is nothing to report
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's, which finishes its calls
-    answers = take_standard_output()
+    answers = run_as_child()
     for request in sys.stdin:
         answers.write(_answer(request))
         answers.flush()

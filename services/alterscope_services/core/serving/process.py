@@ -1,6 +1,7 @@
 """What every long-running command does with its process."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import threading
@@ -32,8 +33,10 @@ def wait_until(stopped: threading.Event) -> None:
         time.sleep(0.1)  # in `stopped.wait` a handler could find the event's lock held by this thread
 
 
-def take_standard_output() -> BinaryIO:
-    """For a child's answers to its parent. Libraries print now and then; that goes to standard error."""
+def run_as_child() -> BinaryIO:
+    """The stream for answers to the parent. Libraries print now and then; that goes to standard error."""
+    # Nothing forks. Under any other method, a library's lock is reported as leaked when a child just exits.
+    multiprocessing.set_start_method("fork")
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return answers

@@ -127,7 +127,7 @@ def _class_figures(
 
 
 def generator_card(
-    bundle: Bundle, data: Dataset, origin: Origin, classifier: Bundle, fids: dict[int, float]
+    bundle: Bundle, data: Dataset, origin: Origin, classifier: Bundle, chosen: tuple[int, float] | None
 ) -> str:
     """The classifier's card, followed by a section on the generator."""
     model = embedded_model(bundle)
@@ -142,7 +142,7 @@ def generator_card(
         ssim=np.mean(similarity),
         flips=proportion(flips),
         turns=proportion(turns),
-        fids=fids,
+        chosen=chosen,
     )
     return inherit_card(classifier, bundle).split(GENERATOR_HEADING)[0] + GENERATOR_HEADING + section
 

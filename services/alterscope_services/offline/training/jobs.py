@@ -199,6 +199,6 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
         job.output,
         classifier.manifest.model_copy(update=parts),
         files,
-        lambda bundle: generator_card(bundle, data, job.origin, classifier, snapshots.fids),
+        lambda bundle: generator_card(bundle, data, job.origin, classifier, snapshots.chosen),
         job.force,
     )

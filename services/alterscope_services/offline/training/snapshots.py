@@ -16,6 +16,7 @@ from alterscope_services.offline.evaluation.observers import Inception
 from alterscope_services.offline.training.gan import Autoencoder
 
 FID_IMAGES = 128
+FID_NOISE = 1.05  # on so few images, a FID this much above the lowest is no sign of worse weights
 
 
 class Snapshots:
@@ -34,9 +35,15 @@ class Snapshots:
             torch.manual_seed(0)
             drawn = self._describe_edits(model, at_most(FID_IMAGES, self._data.validation))
         self.fids[step] = frechet_distance(drawn, self._real)
-        if self.fids[step] <= min(self.fids.values()):
+        if self.chosen == (step, self.fids[step]):
             self.best.load_state_dict(model.state_dict())
         return self.fids[step]
+
+    @property
+    def chosen(self) -> tuple[int, float] | None:
+        """The last step whose FID is as good as any, and that FID."""
+        near = (entry for entry in self.fids.items() if entry[1] <= FID_NOISE * min(self.fids.values()))
+        return max(near, default=None)
 
     def state_dict(self) -> dict[str, object]:
         return {"best": self.best.state_dict(), "fids": self.fids}
