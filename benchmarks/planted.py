@@ -72,7 +72,7 @@ def main():
                 client.counterfactual(path, bundle.name, frames=2, allow_out_of_domain=True)
                 for path in paths[: asked.counterfactuals]
             ]
-        shares = ", ".join(f"{share:.2f}" for share in audit.reliance.values())
+        shares = ", ".join("-" if share is None else f"{share:.2f}" for share in audit.reliance.values())
         causes = ", ".join(f"{n} {cause}" for cause, n in Counter(r.cause for r in results).most_common())
         cells = (
             planted.name,

@@ -97,3 +97,7 @@ def test_a_damaged_graph_is_passed_over(tiny, graphs, tmp_path):
     path = find_graph(network, settings)
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     assert find_graph(network, settings) is None
+
+
+def test_the_shipped_graphs_hold_no_weights():
+    assert max(path.stat().st_size for path in SHIPPED.iterdir()) < 2_000_000  # a classifier has over 20 MB

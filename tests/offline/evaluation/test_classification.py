@@ -18,7 +18,9 @@ LABELS = np.array([RNG.choice(3, p=row) for row in PROBABILITIES])
 
 
 def test_each_of_three_classes_has_scikit_learns_figures():
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(LABELS, PROBABILITIES.argmax(1))
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        LABELS, PROBABILITIES.argmax(1), average=None
+    )
     auc = metrics.roc_auc_score(LABELS, PROBABILITIES, multi_class="ovr", average=None)
     for figures, wanted in zip(
         measure_classes(LABELS, PROBABILITIES), zip(precision, recall, f1, auc, strict=True), strict=True

@@ -6,6 +6,7 @@ package, and `alterscope export --format graphs` writes any other's.
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -43,18 +44,27 @@ def _name(network: Network) -> str:
 
 
 def _without_weights(export: bytes, network: Network) -> bytes:
-    """Each initialiser that the bundle's file holds becomes a reference into that file, and a cast."""
+    """Each initialiser that the bundle's file holds becomes a reference into that file, and a cast.
+
+    The exporter stores a linear layer's weights transposed, so those are turned again.
+    """
     import onnx
 
     content = network.bundle.read(network.weights)
-    stored = {a.astype(np.float32).tobytes(): a for a in safetensors.numpy.load(content).values()}
+    arrays = [array for array in safetensors.numpy.load(content).values() if array.size >= SMALLEST_SHARED]
+    stored = {a.T.astype(np.float32).tobytes(): (a, True) for a in arrays if a.ndim == 2}
+    stored |= {a.astype(np.float32).tobytes(): (a, False) for a in arrays}
     model = onnx.load_from_string(export)
     for tensor in model.graph.initializer:
-        array = stored.get(tensor.raw_data) if tensor.data_type == onnx.TensorProto.FLOAT else None
-        if array is None or array.size < SMALLEST_SHARED:
+        if tensor.data_type != onnx.TensorProto.FLOAT or tensor.raw_data not in stored:
             continue
-        name, tensor.name = tensor.name, f"{tensor.name}.stored"
-        model.graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=tensor.data_type))
+        array, is_transposed = stored[tensor.raw_data]
+        if is_transposed and tuple(tensor.dims) != array.T.shape:
+            continue
+        if is_transposed:
+            _derive(model.graph, tensor, "Transpose")
+            tensor.dims.reverse()
+        _derive(model.graph, tensor, "Cast", to=tensor.data_type)
         tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         offset = content.index(array.tobytes())
         onnx.external_data_helper.set_external_data(tensor, network.weights, offset, array.nbytes)
@@ -66,3 +76,11 @@ def _without_weights(export: bytes, network: Network) -> bytes:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return model.SerializeToString()
+
+
+def _derive(graph: Any, tensor: Any, operator: str, **attributes: Any) -> None:
+    """Rename an initialiser, and have the operator make from it what bore its name."""
+    import onnx
+
+    name, tensor.name = tensor.name, f"{tensor.name}.stored"
+    graph.node.insert(0, onnx.helper.make_node(operator, [tensor.name], [name], **attributes))
