@@ -198,12 +198,17 @@ def test_an_attached_generator_keeps_the_magnification_of_the_examples(data):
         assert np.array_equal(safetensors.numpy.load(files["prior.safetensors"])["palette_mean"], kept)
 
 
-def test_tissue_draws_fat_pale_and_tumour_dark(client, data):
-    tumour, fat = (split(data, "colon-tissues", label)[0] for label in ("tumour", "adipose"))
-    asked = {"model": "tissue", "cause": "structure", "frames": 2, "alternatives": 0}
-    paled, darkened = (
-        client.counterfactual(tumour, target="adipose", **asked),
-        client.counterfactual(fat, target="tumour", **asked),
-    )
-    assert paled.image.mean() > paled.original.mean() + 30
-    assert darkened.image.mean() < darkened.original.mean() - 30
+@pytest.mark.parametrize(("source", "target", "way"), [("tumour", "adipose", 1), ("adipose", "tumour", -1)])
+def test_tissue_draws_fat_pale_and_tumour_dark_or_says_that_it_kept_the_colours(
+    client, data, source, target, way
+):
+    """It keeps them where the target's paleness turns the placebo too."""
+    asked = {"target": target, "cause": "structure", "frames": 2, "alternatives": 0}
+    results = [
+        client.counterfactual(path, "tissue", **asked) for path in split(data, "colon-tissues", source)[:4]
+    ]
+    shaded = ["as pale or dark as" in result.factors[2].note for result in results]
+    assert any(shaded) and all(result.found for result in results)
+    for result, is_shaded in zip(results, shaded, strict=True):
+        change = result.image.mean() - result.original.mean()
+        assert way * change > 30 if is_shaded else abs(change) < 5

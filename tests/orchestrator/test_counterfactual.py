@@ -178,7 +178,8 @@ def test_a_contrast_lies_where_the_images_differ_and_adds_up_to_the_margin_gaine
     assert not added[:, :40].any()
 
 
-def test_a_search_with_gradients_needs_few_passes_and_is_as_good_as_one_without(colon, tile):
+def test_a_search_with_gradients_needs_few_passes_and_is_as_good_as_one_without(client, colon):
+    """On one tile either may lead by 0.1, so their means are compared."""
     passes = []
 
     class Counting(type(colon)):
@@ -186,8 +187,13 @@ def test_a_search_with_gradients_needs_few_passes_and_is_as_good_as_one_without(
             passes.append(len(images))
             return super().score(images, skip_domain_check)
 
-    guided = find(Counting(colon.bundle, colon.backends), tile)
-    assert sum(passes) <= 60
-    blind = find(ruled(colon.bundle, lambda image: colon.logits(image[None])[0]), tile)
-    assert guided.found and blind.found
-    assert guided.ssim > blind.ssim - 0.05
+    leads = []
+    for seed, label in enumerate(2 * colon.bundle.classes):
+        tile = client.generate("colon", label=label, seed=seed).image
+        passes.clear()
+        guided = find(Counting(colon.bundle, colon.backends), tile)
+        assert sum(passes) <= 60
+        blind = find(ruled(colon.bundle, lambda image: colon.logits(image[None])[0]), tile)
+        assert guided.found and blind.found
+        leads.append(guided.ssim - blind.ssim)
+    assert np.mean(leads) > -0.05
