@@ -77,7 +77,7 @@ def main():
         cells = (
             planted.name,
             planted.factor,
-            audit.findings[0].kind,
+            next((finding.kind for finding in audit.findings), "none"),
             shares,
             causes,
             sum(r.found for r in results),

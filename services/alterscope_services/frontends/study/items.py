@@ -206,12 +206,12 @@ def _as_seen(path: Path, found: Explanation) -> list[np.ndarray]:
     """What the model saw, plain and with its map."""
     source = decode(path.read_bytes())
     x, y, width, height = found.region or (0, 0, *source.size)
-    box = np.array([x, y, x + width, y + height])
-    pictures = (source, Image.fromarray(found.overlay))
-    return [
-        np.asarray(shrink(p.crop(tuple((box * p.width / source.width).tolist())), LARGEST_SIDE))
-        for p in pictures
-    ]
+
+    def cut(picture: Image.Image) -> np.ndarray:
+        left, top, right, bottom = np.array([x, y, x + width, y + height]) * picture.width / source.width
+        return np.asarray(shrink(picture.crop((left, top, right, bottom)), LARGEST_SIDE))
+
+    return [cut(source), cut(Image.fromarray(found.overlay))]
 
 
 def _look_alike(first: np.ndarray, second: np.ndarray) -> bool:
