@@ -53,9 +53,7 @@ def main():
     if asked.tiny:
         asked.images, asked.counterfactuals, asked.only = 4, 1, [MODELS[0].name]
     asked.work.mkdir(exist_ok=True)
-    print(
-        "| model | planted | top finding | colour, sharpness, structure | counterfactuals' causes | turned |"
-    )
+    print("| model | planted | top finding | colour, sharpness, structure | causes | share turned |")
     for planted in MODELS + KEPT_BACK:
         if asked.only and planted.name not in asked.only:
             continue
@@ -77,10 +75,10 @@ def main():
         cells = (
             planted.name,
             planted.factor,
-            next((finding.kind for finding in audit.findings), "none"),
+            audit.findings[0].kind,
             shares,
             causes,
-            sum(r.found for r in results),
+            f"{sum(r.found for r in results) / len(results):.2f}",
         )
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
