@@ -66,7 +66,11 @@ def slides(address: str, across: int) -> None:
 
 def replicas(count: int, images: int) -> None:
     with ExitStack() as stack:
-        addresses = [stack.enter_context(serve(ALTERSCOPE_THREADS=1)).address for _ in range(count)]
+        cores, addresses = os.sched_getaffinity(0), []
+        for core in sorted(cores)[:count]:
+            os.sched_setaffinity(0, {core})  # which the replica inherits; else a lone one fills every core
+            addresses.append(stack.enter_context(serve(ALTERSCOPE_THREADS=1)).address)
+        os.sched_setaffinity(0, cores)
         instances = photographs(1411, count + images)
         row(count, 60 / routed(f"ipv4:{','.join(addresses)}", {"model": "glaucoma"}, instances, count))
 
@@ -78,8 +82,8 @@ def main(tiny: bool = False) -> None:
             beside_the_sdk(server.address, side, count)
         for across in [2] if tiny else [8, 26]:
             slides(server.address, across)
-    row("replicas of one thread", "photographs a minute")
-    for count in [1] if tiny else range(1, min(4, os.cpu_count() or 1) + 1):
+    row("replicas of one core", "photographs a minute")
+    for count in [1] if tiny else range(1, min(4, os.process_cpu_count() or 1) + 1):
         replicas(count, 1 if tiny else 24)
 
 
