@@ -253,3 +253,13 @@ def test_mutated_messages_get_typed_errors_only(client):
                     )
     assert {"unparsed", "INVALID_ARGUMENT"} <= reasons
     assert not reasons & {"INTERNAL", "UNAVAILABLE"}
+
+
+def test_calls_of_two_kinds_in_turn_each_reach_every_replica(tiny):
+    with serve("--model", tiny) as first, serve("--model", tiny) as second:
+        with alterscope.connect(replicas(first, second)) as client:
+            for _ in range(20):
+                client.models()
+                client.classify(DOTS, "tiny")
+        for server in (first, second):
+            assert server.metric("alterscope_stage_duration_seconds_count", stage="decode") >= 5

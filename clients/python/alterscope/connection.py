@@ -7,6 +7,7 @@ import os
 import random
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,10 +121,10 @@ class Connection:
         # gRPC checks every certificate against the one name of its channel, so each replica needs its own.
         one_by_one = self._tls and address.startswith("ipv4:")
         self._targets = [f"ipv4:{place}" for place in places] if one_by_one else [address]
-        self._turns = itertools.count()
+        self._turns = defaultdict[str, Iterator[int]](itertools.count)
         self._lock = threading.Lock()
         self._closed = False
-        self._open(self._read_tls())
+        self._renew(self._read_tls())
 
     def call(self, method: str, request: object, timeout: float | None, metadata: Metadata = ()) -> Any:
         (response,) = self._retry(method, request, timeout, metadata, streams=False)
@@ -140,8 +141,10 @@ class Connection:
         return self._retry(method, request, timeout, metadata, streams=True)
 
     def close(self) -> None:
-        self._closed = True
-        for channel in self._channels:
+        with self._lock:
+            self._closed = True
+            channels = list(self._channels)
+        for channel in channels:
             channel.close()
 
     def _retry(
@@ -149,10 +152,10 @@ class Connection:
     ) -> Responses:
         deadline = None if timeout is None else time.monotonic() + timeout
         pauses = [*(0 for _ in self._targets[1:]), *PAUSES, None]  # the other replicas are tried at once
-        for turn, pause in enumerate(pauses, next(self._turns)):
+        for turn, pause in enumerate(pauses, next(self._turns[method])):
             if self._closed:
                 raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
-            stub, identity = self._prepare(turn)
+            stub, identity = self._prepare(method, turn)
             start = getattr(stub, method) if streams else getattr(stub, method).future
             sent = _Requests(request) if callable(request) else request
             left = deadline and deadline - time.monotonic()
@@ -188,22 +191,33 @@ class Connection:
         files = self._credentials
         return [read_secret(path) for path in (files.authority, files.key, files.certificate) if self._tls]
 
-    def _prepare(self, turn: int) -> tuple[Any, Metadata]:
+    def _prepare(self, method: str, turn: int) -> tuple[Any, Metadata]:
         """The stub and the token's header, from the files as they are now."""
         try:
             identity = bearer(self._credentials.token_file, self._credentials.token)
             with self._lock:
                 if (pems := self._read_tls()) != self._pems:
-                    self._open(pems)  # the old channel closes when its last call ends
-                return self._stubs[turn % len(self._stubs)], list(identity.items())
+                    self._renew(pems)  # an old channel closes when its last call ends
+                return self._stub(method, self._targets[turn % len(self._targets)]), list(identity.items())
         except AlterscopeError as error:  # no fault of the call's arguments, which may be another's
             raise AlterscopeError(Reason.UNAUTHENTICATED, error.message) from None
 
-    def _open(self, pems: list[bytes | None]) -> None:
-        if self._tls:
-            identity = grpc.ssl_channel_credentials(*pems)
-            self._channels = [grpc.secure_channel(target, identity, OPTIONS) for target in self._targets]
-        else:
-            self._channels = [grpc.insecure_channel(target, OPTIONS) for target in self._targets]
-        self._stubs = [self._make_stub(channel) for channel in self._channels]
+    def _stub(self, method: str, target: str) -> Any:
+        """Each method goes round the replicas on a channel of its own; the channels share connections.
+
+        On one channel, a quick call and a slow one in turn would send every slow one to the same replica.
+        """
+        if (method, target) not in self._stubs:
+            if self._identity:
+                channel = grpc.secure_channel(target, self._identity, OPTIONS)
+            else:
+                channel = grpc.insecure_channel(target, OPTIONS)
+            self._channels.append(channel)
+            self._stubs[method, target] = self._make_stub(channel)
+        return self._stubs[method, target]
+
+    def _renew(self, pems: list[bytes | None]) -> None:
+        self._identity = grpc.ssl_channel_credentials(*pems) if self._tls else None
+        self._channels: list[grpc.Channel] = []
+        self._stubs: dict[tuple[str, str], Any] = {}
         self._pems = pems
