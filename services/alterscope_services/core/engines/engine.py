@@ -65,6 +65,7 @@ class Engines:
         try:
             return self._make(network)
         except ModuleNotFoundError as error:
+            self._making.pop(network, None)
             raise AlterscopeError(
                 Reason.NOT_INSTALLED,
                 f"this call needs the {network.kind} of model {network.bundle.name!r} to be built, and "
