@@ -65,7 +65,7 @@ def compare(bundle: Bundle, slow: bool) -> None:
 
         def ours(method: str, samples: int | None = None) -> Callable[[], object]:
             options = {"method": method, "samples": samples, "allow_out_of_domain": True}
-            return lambda: client.explain(image, bundle.name, target="b", **options).overlay
+            return lambda: client.explain(image, bundle.name, target=bundle.classes[1], **options).overlay
 
         for method in METHODS:
             ours(method, 2)()

@@ -15,19 +15,23 @@ from shap import GradientExplainer
 from alterscope_services.classifier.network import Normalise, load_model
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.imaging.arrays import to_planes
+from alterscope_services.core.settings import Settings
 from alterscope_services.explainer.methods import superpixels
 
 CAMS = {"gradcam": GradCAM, "gradcam_plus_plus": GradCAMPlusPlus, "hirescam": HiResCAM, "layercam": LayerCAM}
 
 
 class Peers:
-    """Each method takes a uint8 image at the model's size and a class, and returns a map."""
+    """Each method takes a uint8 image at the model's size and a class, and returns a map.
+
+    They run on ALTERSCOPE_DEVICE, as ours do.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
-        self._model, self._normalise = (
-            load_model(bundle).requires_grad_(),
-            Normalise(bundle.classifier.preprocessing),
-        )
+        self._device = Settings().device
+        self._model = load_model(bundle).requires_grad_().to(self._device)
+        self._normalise = Normalise(bundle.classifier.preprocessing).to(self._device)
+        self._batch = 4 if self._device == "cpu" else 50  # the quickest on each
         self._layer = self._model.get_submodule(bundle.classifier.last_layer)
         self._background = self._tensor(bundle.arrays("background")["images"])
 
@@ -40,33 +44,47 @@ class Peers:
             Saliency(self._model)
             .attribute(self._tensor(image[None]).requires_grad_(), target)[0]
             .amax(0)
-            .numpy()
+            .numpy(force=True)
         )
 
     def smoothgrad(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
         x = self._tensor(image[None]).requires_grad_()
         options = {
             "nt_samples": samples,
-            "nt_samples_batch_size": 4,
+            "nt_samples_batch_size": self._batch,
             "stdevs": 0.15 * (x.max() - x.min()).item(),
         }
-        return NoiseTunnel(Saliency(self._model)).attribute(x, target=target, **options)[0].amax(0).numpy()
+        return (
+            NoiseTunnel(Saliency(self._model))
+            .attribute(x, target=target, **options)[0]
+            .amax(0)
+            .numpy(force=True)
+        )
 
     def integrated_gradients(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
-        options = {"target": target, "n_steps": samples, "internal_batch_size": 4}
+        options = {"target": target, "n_steps": samples, "internal_batch_size": self._batch}
         return (
-            IntegratedGradients(self._model).attribute(self._tensor(image[None]), **options)[0].sum(0).numpy()
+            IntegratedGradients(self._model)
+            .attribute(self._tensor(image[None]), **options)[0]
+            .sum(0)
+            .numpy(force=True)
         )
 
     def occlusion(self, image: np.ndarray, target: int, samples: int) -> np.ndarray:
         stride = math.ceil(len(image) / (math.isqrt(samples) + 1))
         windows = {"sliding_window_shapes": (3, 2 * stride, 2 * stride), "strides": (3, stride, stride)}
-        options = {"target": target, "perturbations_per_eval": 4}
-        return Occlusion(self._model).attribute(self._tensor(image[None]), **windows, **options)[0, 0].numpy()
+        options = {"target": target, "perturbations_per_eval": self._batch}
+        return (
+            Occlusion(self._model)
+            .attribute(self._tensor(image[None]), **windows, **options)[0, 0]
+            .numpy(force=True)
+        )
 
     def shap(self, image: np.ndarray, target: int, samples: int, seed: int = 0) -> np.ndarray:
-        """Of one class, in batches of 4, which on a CPU is quicker than the default of 50."""
-        explainer = GradientExplainer(_OneOutput(self._model, target), self._background, batch_size=4)
+        """Of one class."""
+        explainer = GradientExplainer(
+            _OneOutput(self._model, target), self._background, batch_size=self._batch
+        )
         return explainer.shap_values(self._tensor(image[None]), nsamples=samples, rseed=seed)[0, ..., 0].sum(
             0
         )
@@ -77,17 +95,17 @@ class Peers:
         with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
             explanation = explainer.explain_instance(
                 image,
-                lambda images: self._model(self._tensor(images)).numpy(),
+                lambda images: self._model(self._tensor(images)).numpy(force=True),
                 labels=[target],
                 top_labels=None,
                 hide_color=0,
-                batch_size=4,
+                batch_size=self._batch,
                 segmentation_fn=superpixels,
             )
         return np.array([weight for _, weight in sorted(explanation.local_exp[target])])[explanation.segments]
 
     def _tensor(self, images: np.ndarray) -> torch.Tensor:
-        return self._normalise(torch.from_numpy(to_planes(images)))
+        return self._normalise(torch.from_numpy(to_planes(images)).to(self._device))
 
 
 class _OneOutput(torch.nn.Module):

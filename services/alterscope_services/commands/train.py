@@ -124,11 +124,12 @@ def generator(
         typer.Option(help="The name or folder of the bundle to train against. Default: the output."),
     ] = None,
     preset: Annotated[
-        Literal["two-core", "wide", "thesis"], typer.Option(help="The size of the networks.")
+        Literal["two-core", "one-gpu", "wide", "thesis"],
+        typer.Option(help="The size of the networks and the discriminator."),
     ] = "two-core",
     start: Annotated[
         str | None,
-        typer.Option("--from", help="Go on from this bundle's generator and encoder, in place of a preset."),
+        typer.Option("--from", help="Go on from this bundle's generator and encoder, not the preset's."),
     ] = None,
     close_ups: Annotated[
         Path | None,

@@ -31,13 +31,16 @@ class Views:
 class AdaptiveAugmentation(nn.Module):
     probability: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, least: float = 0) -> None:
         super().__init__()
-        self.register_buffer("probability", torch.zeros(()))
+        self._least = least
+        self.register_buffer("probability", torch.tensor(float(least)))
 
     def adapt(self, real_sign: float) -> None:
         """Augment more when the discriminator is too sure of real images, and less when it isn't."""
-        self.probability.add_(math.copysign(STEP, real_sign - TARGET_SIGN)).clamp_(0, MAX_PROBABILITY)
+        self.probability.add_(math.copysign(STEP, real_sign - TARGET_SIGN)).clamp_(
+            self._least, MAX_PROBABILITY
+        )
 
     def draw(self, count: int, size: int, probability: float | None = None) -> Views:
         """Draw blit, geometry and colour augmentations, each applied with the current probability."""
@@ -62,5 +65,5 @@ class AdaptiveAugmentation(nn.Module):
         saturation, contrast = normal(0.3).exp()[:, None, None], normal(0.2).exp()[:, None, None]
         brightness = normal(0.08)[:, None, None].expand(-1, 3, 1)
         colour = torch.cat([(grey + chroma * saturation) * contrast, brightness], 2)
-        device = self.probability.device
-        return Views(torch.stack([x_axis, y_axis, shift], 2).to(device), colour.to(device))
+        parts = torch.stack([x_axis, y_axis, shift], 2), colour
+        return Views(*(part.to(self.probability.device, non_blocking=True) for part in parts))

@@ -1,6 +1,5 @@
 """Transfer learning of a classifier."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from alterscope_services.offline.datasets.augment import AUGMENTATIONS, augment,
 from alterscope_services.offline.datasets.dataset import Dataset, Drawer, Example, at_most
 from alterscope_services.offline.packaging.calibration import fit_temperature, misfit
 from alterscope_services.offline.training.parallel import mixed_precision, over_ranks, synchronised
-from alterscope_services.offline.training.run import Run
+from alterscope_services.offline.training.run import Run, Stateful
 from alterscope_services.offline.training.stopping import EarlyStopping
 
 CALIBRATION_IMAGES = 2000
@@ -115,15 +114,15 @@ def _descend(
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     forward, normalise = synchronised(model, model), Normalise(recipe.preprocessing).to(device)
-    draw_batch, stopping = _batches(data, recipe), EarlyStopping(model, recipe.patience)
+    views, stopping = _Views(data, recipe), EarlyStopping(model, recipe.patience)
     watched = at_most(WATCHED_IMAGES, data.validation)
     interval = int(np.clip(len(data.train) // recipe.batch, *CHECK_EVERY))
     warm_up = min(steps / 10, 2 * interval)
 
-    def step(number: int, rng: np.random.Generator) -> dict[str, float]:
+    def step(number: int, batch: tuple[Tensor, Tensor]) -> dict[str, float]:
         decay = (1 + math.cos(math.pi * number / (steps + 1))) / 2
         optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(1, number / warm_up) * decay
-        images, targets = (part.to(device) for part in draw_batch(recipe.batch, rng))
+        images, targets = (part.to(device) for part in batch)
         model.train()
         with mixed_precision(device):
             outputs = forward(normalise(images).contiguous(memory_format=torch.channels_last))
@@ -141,31 +140,40 @@ def _descend(
         return figures
 
     def sheet() -> Tensor:
-        return draw_batch(24, np.random.default_rng(0))[0].unflatten(0, (4, 6))
+        return views.draw(24, np.random.default_rng(0))[0].unflatten(0, (4, 6))
 
-    run = Run(work, "classifier", steps, recipe.seed, f"{recipe} {data.fingerprint}")
-    run.loop({"model": model, "optimizer": optimizer, "stopping": stopping}, step, sheet, stopping.is_over)
+    run = Run(work, "classifier", steps, recipe.seed, f"{recipe} {data.fingerprint}", device)
+    state: dict[str, Stateful] = {"model": model, "optimizer": optimizer, "stopping": stopping}
+    run.loop(state, step, sheet, stopping.is_over, views.for_step)
     stopping.restore()
 
 
-def _batches(
-    data: Dataset, recipe: ClassifierRecipe
-) -> Callable[[int, np.random.Generator], tuple[Tensor, Tensor]]:
-    draw, how = Drawer(data.train, recipe.class_weights), AUGMENTATIONS[recipe.augmentation]
-    # What a crop cuts off is kept, for shifted and shrunken views to show.
-    whole = (
-        Preprocessing(size=round(recipe.size / recipe.crop), crop=1) if recipe.crop else recipe.preprocessing
-    )
-    pixels = functools.lru_cache(CACHED_IMAGES)(lambda example: example.pixels(whole))
+class _Views:
+    """Batches of augmented training images, with their targets."""
 
-    def draw_batch(count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        examples = draw(count, rng)
-        images = [to_tensor(pixels(example)) for example in examples]
+    def __init__(self, data: Dataset, recipe: ClassifierRecipe) -> None:
+        self._recipe, self._drawer = recipe, Drawer(data.train, recipe.class_weights)
+        self._decoded: dict[Example, np.ndarray] = {}
+
+    def for_step(self, _: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        return self.draw(self._recipe.batch, rng)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        how, examples = AUGMENTATIONS[self._recipe.augmentation], self._drawer(count, rng)
+        images = [to_tensor(self._pixels(example)) for example in examples]
         images = [
             borrow_colours(image, donor) if rng.random() < how.borrowed else image
             for image, donor in zip(images, images[1:] + images[:1], strict=True)
         ]
-        views = [augment(image, recipe.window, how, rng) for image in images]
+        views = [augment(image, self._recipe.window, how, rng) for image in images]
         return torch.stack(views), torch.tensor([example.targets or example.label for example in examples])
 
-    return draw_batch
+    def _pixels(self, example: Example) -> np.ndarray:
+        if example in self._decoded:
+            return self._decoded[example]
+        how = self._recipe.preprocessing
+        # What a crop cuts off is kept, for shifted and shrunken views to show.
+        pixels = example.pixels(Preprocessing(size=round(how.size / how.crop), crop=1) if how.crop else how)
+        if len(self._decoded) < CACHED_IMAGES:
+            self._decoded[example] = pixels
+        return pixels

@@ -17,24 +17,24 @@ from alterscope_services.core.bundles.manifest import Preprocessing
 
 BACKBONE = "resnet18.tv_in1k"
 TRANSFORMER = "vit_small_patch16_224.dino"  # not the DINOv2 that judges the results
-TRANSFORMER_BLOCKS = 5
 PERCEPTUAL_LEVELS = slice(2, 4)  # the CNN's deeper two
 
 
 class Features(nn.Module):
-    """Images in 0..1 to their pixels, three levels of the CNN and the transformer's, each near unit scale."""
+    """Images in 0..1 to their pixels, three levels of the CNN and some of the transformer, at unit scale."""
 
     scales: Tensor
 
-    def __init__(self, pretrained: bool, examples: Tensor) -> None:
+    def __init__(self, pretrained: bool, examples: Tensor, blocks: tuple[int, ...]) -> None:
         super().__init__()
+        self.blocks = list(blocks)
         backbone = timm.create_model(BACKBONE, pretrained, features_only=True, out_indices=(1, 2, 3))
         self.normalise = Normalise(Preprocessing())
         self.backbone = fuse(backbone.eval()).requires_grad_(False)
         transformer: Any = timm.create_model(
             TRANSFORMER, pretrained, dynamic_img_size=True, dynamic_img_pad=True
         )
-        transformer.blocks = transformer.blocks[:TRANSFORMER_BLOCKS]
+        transformer.blocks = transformer.blocks[: max(blocks) + 1]
         self.transformer = transformer.eval().requires_grad_(False)
         levels = self._levels(self.normalise(examples))
         self.register_buffer("scales", torch.stack([1 / level.std() for level in levels]))
@@ -45,7 +45,8 @@ class Features(nn.Module):
         return [pixels * 2, *(level * self.scales[i] for i, level in enumerate(levels))]
 
     def _levels(self, pixels: Tensor) -> list[Tensor]:
-        return [*self.backbone(pixels), *self.transformer.forward_intermediates(pixels, 1, norm=True)[1]]
+        _, tokens = self.transformer.forward_intermediates(pixels, self.blocks, norm=True)
+        return [*self.backbone(pixels), *tokens]
 
 
 def _head(*layers: tuple[int, int, int, int], outputs: int) -> nn.Sequential:
@@ -59,7 +60,7 @@ def _head(*layers: tuple[int, int, int, int], outputs: int) -> nn.Sequential:
 class Discriminator(nn.Module):
     """Features to one map [N, labels, h, w] for each level: how real each patch is as each class."""
 
-    def __init__(self, labels: int) -> None:
+    def __init__(self, labels: int, blocks: int) -> None:
         super().__init__()
         self.heads = nn.ModuleList(
             [
@@ -68,7 +69,7 @@ class Discriminator(nn.Module):
                 _head((64, 64, 4, 2), (64, 64, 3, 1), outputs=labels + 1),
                 _head((128, 96, 3, 1), (96, 96, 4, 2), outputs=labels + 1),
                 _head((256, 128, 3, 1), (128, 128, 1, 1), outputs=labels + 1),
-                _head((384, 128, 1, 1), (128, 128, 3, 1), outputs=labels + 1),
+                *(_head((384, 128, 1, 1), (128, 128, 3, 1), outputs=labels + 1) for _ in range(blocks)),
             ]
         )
 

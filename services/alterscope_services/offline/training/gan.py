@@ -19,6 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from alterscope_services.core.bundles.manifest import EncoderSpec, GeneratorSpec
 from alterscope_services.encoder.network import Encoder
@@ -31,7 +32,6 @@ from alterscope_services.offline.training.parallel import mixed_precision, over_
 from alterscope_services.offline.training.presets import LossWeights
 
 MAX_GRADIENT = 15  # about the usual norm; unclipped, one spike can wreck the generator
-AVERAGING = 0.993  # the shipped weights are a moving average over about 150 steps
 VARIETY = 0.06  # how far apart two styles must draw one edit, in 4 x 4 block means
 LAYOUT_NOISE = 0.2  # added to the coarse maps, which have unit power, to limit what they can carry
 
@@ -42,7 +42,7 @@ class Phase:
     classify: bool
     vary: bool
     realism: float  # the share of the adversarial weight that applies
-    averaging: float = AVERAGING
+    averaged: float  # the steps that the shipped weights are a moving average over
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,14 @@ class Batch:
     palette: Tensor  # [N, 2, 3], of the whole images
     usual: Tensor | None  # [labels, 6]: each label's mean palette, if an edit is to move to its target's
     labels: Tensor  # [N]; a close-up's is its class plus the number of classes
+
+    def to(self, device: torch.device) -> Batch:
+        return Batch(
+            self.images.to(device, memory_format=torch.channels_last),
+            self.palette.to(device),
+            None if self.usual is None else self.usual.to(device),
+            self.labels.to(device),
+        )
 
     def shade(self, drawn: Tensor, labels: Tensor) -> Tensor:
         """Drawings of these images with these labels, as pale or dark as each label's are."""
@@ -90,15 +98,16 @@ class Gan(nn.Module):
         examples: Tensor,
         classifier: nn.Module,
         weights: LossWeights,
+        least_augmentation: float,
     ) -> None:
         super().__init__()
         self.model = model
         self.average = copy.deepcopy(model).requires_grad_(False)
         self.features = features
         self.classifier = classifier.requires_grad_(False)
-        self.discriminator = Discriminator(model.conditions)
+        self.discriminator = Discriminator(model.conditions, len(features.blocks))
         self.moments = MomentMatching(model.conditions, features(examples)[1:])
-        self.ada = AdaptiveAugmentation()
+        self.ada = AdaptiveAugmentation(least_augmentation)
         self.weights = weights
 
     @functools.cached_property
@@ -121,12 +130,15 @@ class Gan(nn.Module):
         # With their own z, sketches could be told from edits, and would teach them nothing.
         styles = unit_power(torch.randn_like(z))
         loose = self.model.drop_detail(maps, LAYOUT_NOISE)
-        unshaded, rebuilt = self.model.draw(
-            torch.cat([styles, z[-whole:].detach()]),
-            torch.cat([labels, batch.labels[-whole:]]),
-            torch.cat([palette, palette[-whole:]]),
-            [torch.cat([a, b[-whole:]]) for a, b in zip(loose, maps, strict=True)],
-        ).split([count, whole])
+        # The last few are drawn twice more: with all their maps, and in another style.
+        twins = max(1, count // 8) if phase.edit and phase.vary else 0
+        last = slice(count - twins, count)
+        unshaded, rebuilt, restyled = self.model.draw(
+            torch.cat([styles, z[-whole:].detach(), torch.randn_like(z[last])]),
+            torch.cat([labels, batch.labels[-whole:], labels[last]]),
+            torch.cat([palette, palette[-whole:], palette[last]]),
+            [torch.cat([a, b[-whole:], a[last]]) for a, b in zip(loose, maps, strict=True)],
+        ).split([count, whole, twins])
 
         drawn = batch.shade(unshaded, labels)
 
@@ -159,11 +171,9 @@ class Gan(nn.Module):
             losses["latent"] = F.mse_loss(recovered, styles[sketches:])
             if phase.vary:
                 # Mode seeking (Mao et al., 2019). Left alone, the generator learns to ignore z.
-                twin = self.model.draw(
-                    torch.randn_like(z[-1:]), labels[-1:], palette[-1:], [m[-1:] for m in loose]
-                )
-                apart = F.avg_pool2d(twin - unshaded[-1:], 4)
-                losses["variety"] = (VARIETY - (apart - apart.mean((2, 3), keepdim=True)).abs().mean()).relu()
+                apart = F.avg_pool2d(restyled - unshaded[last], 4)
+                distances = (apart - apart.mean((2, 3), keepdim=True)).abs().mean((1, 2, 3))
+                losses["variety"] = (VARIETY - distances).relu().mean()
             if phase.classify:
                 losses["classifier"] = F.cross_entropy(self.classifier(jittered), labels[sketches:] % classes)
         return losses, real, [level.detach() for level in fake], labels
@@ -203,27 +213,25 @@ class Gan(nn.Module):
         self.ada.adapt(over_ranks(sign))
 
         with torch.no_grad():
-            for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
-                average.lerp_(current, 1 - phase.averaging)
-        return {name: loss.item() for name, loss in losses.items()} | {
-            "gradient": norm,
-            "ada": self.ada.probability.item(),
-        }
+            follow = get_ema_multi_avg_fn(1 - 1 / phase.averaged)
+            follow(list(self.average.parameters()), list(self.model.parameters()), 0)
+        figures = losses | {"gradient": norm, "ada": self.ada.probability}
+        return dict(zip(figures, torch.stack(list(figures.values())).tolist(), strict=True))
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
     optimizer.zero_grad()
     loss.backward()
     norm = nn.utils.clip_grad_norm_(
         [p for group in optimizer.param_groups for p in group["params"]], MAX_GRADIENT
     )
     optimizer.step()
-    return norm.item()
+    return norm
 
 
 def _of(scores: Tensor, labels: Tensor) -> Tensor:
     """Each image's map for its label: [N, labels, h, w] to [N, h, w]."""
-    return scores[torch.arange(len(labels)), labels]
+    return scores.take_along_dim(labels[:, None, None, None], 1)[:, 0]
 
 
 def _mean(values: list[Tensor]) -> Tensor:

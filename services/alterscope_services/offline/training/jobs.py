@@ -10,7 +10,6 @@ from typing import Literal
 import numpy as np
 import safetensors.numpy
 import timm
-import torch
 from torch import nn
 
 from alterscope.errors import AlterscopeError, Reason
@@ -39,16 +38,16 @@ from alterscope_services.offline.packaging.card import (
     generator_card,
 )
 from alterscope_services.offline.packaging.classifier import find_layers, package_classifier
+from alterscope_services.offline.training.batches import Batches
 from alterscope_services.offline.training.classifier import ClassifierRecipe, fit_classifier, predict, rescale
 from alterscope_services.offline.training.directions import find_directions
-from alterscope_services.offline.training.generator import Batches, GeneratorRecipe, fit_generator
+from alterscope_services.offline.training.generator import GeneratorRecipe, fit_generator
 from alterscope_services.offline.training.magnification import fit_magnification
 from alterscope_services.offline.training.parallel import joined, rank
 from alterscope_services.offline.training.prior import fit_prior, specify_prior
 from alterscope_services.offline.training.run import Run
 from alterscope_services.offline.training.synthetic import draw_examples
 
-CPU = torch.device("cpu")
 GENERATOR_PARTS = ("generator", "encoder", "prior", "directions", "published", MAGNIFICATION)
 LEFT_OUT_EFFORT = 0.5  # a model that lacks a source sees each image half as often as the final one does
 DIRECTION_IMAGES = 12  # and at least two of each class
@@ -171,17 +170,13 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     if rank():
         return None
 
-    model, batches = snapshots.best.eval(), Batches.of(data, preprocessing, recipe, CPU)
+    model = snapshots.best.eval()
+    batches = Batches.of(data, preprocessing, recipe.augmentation, recipe.close_ups)
     encoder = dump_weights(model.encoder)  # a prior's checkpoint fits this one encoder
     prior_steps = min(max(1, job.steps // 2), 6000)
     name = f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
-    prior = fit_prior(
-        model,
-        batches,
-        Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed)),
-        recipe.start,
-        data.classes,
-    )
+    run = Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed), device)
+    prior = fit_prior(model, batches, run, recipe, data.classes)
     examples = at_most(max(DIRECTION_IMAGES, 2 * len(data.classes)), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
     files |= {

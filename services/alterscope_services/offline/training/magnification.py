@@ -12,7 +12,7 @@ from alterscope_services.classifier.domain import compress_texture
 from alterscope_services.classifier.network import build_classifier
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.offline.datasets.augment import AUGMENTATIONS, augment, to_tensor
-from alterscope_services.offline.training.generator import Batches
+from alterscope_services.offline.training.batches import Batches
 
 VIEWS = 3  # for each image, up to the next number
 MOST_VIEWS = 1600

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-MEMORY = 60  # images of a label that a running mean spans
+MEMORY = 8  # batches' worth of a label's images that a running mean spans
 
 
 class MomentMatching(nn.Module):
@@ -27,8 +27,9 @@ class MomentMatching(nn.Module):
     def forward(self, real: list[Tensor], real_labels: Tensor, drawn: list[Tensor], labels: Tensor) -> Tensor:
         """The squared distance between the running means, with its gradient taken through this batch."""
         described = _describe(drawn)
-        _follow(self.real, _describe(real), real_labels)
-        _follow(self.drawn, described.detach(), labels)
+        memory = MEMORY * len(real_labels)
+        _follow(self.real, _describe(real), real_labels, memory)
+        _follow(self.drawn, described.detach(), labels, memory)
         apart = (self.drawn - self.real)[labels] + described - described.detach()
         return (apart.square() / self.variance).mean()
 
@@ -41,6 +42,7 @@ def _describe(levels: list[Tensor]) -> Tensor:
     )
 
 
-def _follow(means: Tensor, described: Tensor, labels: Tensor) -> None:
+def _follow(means: Tensor, described: Tensor, labels: Tensor, memory: int) -> None:
     members = F.one_hot(labels, len(means)).float().T  # [labels, N]
-    means += (members @ described - members.sum(1, keepdim=True) * means) / (MEMORY + len(labels))
+    sums = (members[:, :, None] * described).sum(1)  # a product of matrices would be in 16 bits
+    means += (sums - members.sum(1, keepdim=True) * means) / (memory + len(labels))

@@ -15,6 +15,37 @@ ENCODER_WIDTHS = (1, 2, 3, 6, 8, 8, 8, 8, 8, 8)  # at each halving, in units of 
 
 
 @dataclass(frozen=True)
+class Effort:
+    """What a training spends beside the generator's own size."""
+
+    transformer_blocks: tuple[int, ...]  # of DINO, each of which gets a head of the discriminator
+    windows: bool  # most batches of tissue are parts of images
+    least_augmentation: float  # below which ADA's probability doesn't fall
+    prior_batch: int
+
+
+LIGHT = Effort(transformer_blocks=(4,), windows=True, least_augmentation=0, prior_batch=16)
+# The deep blocks know a gland from a texture, if they see whole images; unaugmented, they are easily fooled.
+THOROUGH = Effort(transformer_blocks=(2, 5, 8, 11), windows=False, least_augmentation=0.25, prior_batch=256)
+
+
+@dataclass(frozen=True)
+class Preset:
+    channels: tuple[int, ...]  # of each block, coarse to fine; none for the thesis's, which follow the size
+    w_dim: int
+    effort: Effort
+
+
+PRESETS = {
+    "two-core": Preset((128, 64, 48, 32, 16), 64, LIGHT),
+    # Only the coarse blocks are wider, where width is cheap, so that a CPU still serves it quickly.
+    "one-gpu": Preset((192, 128, 64, 32, 16), 96, THOROUGH),
+    "wide": Preset((384, 192, 144, 96, 48), 192, LIGHT),
+    "thesis": Preset((), 512, LIGHT),
+}
+
+
+@dataclass(frozen=True)
 class LossWeights:
     reconstruction: float = 8
     sketch: float = 8
@@ -53,8 +84,9 @@ def weigh(weighting: str, classifier: float) -> LossWeights:
     )
 
 
-def specify_generator(preset: str, size: int, labels: int) -> GeneratorSpec:
-    if preset == "thesis":  # StyleGAN2 with a channel base of 16,384, from a constant of 4 x 4
+def specify_generator(name: str, size: int, labels: int) -> GeneratorSpec:
+    preset = PRESETS[name]
+    if not preset.channels:  # StyleGAN2 with a channel base of 16,384, from a constant of 4 x 4
         if size & (size - 1):
             raise _unfit(size, "a power of two, such as the thesis's 256")
         channels = [min(512, 16384 >> level) for level in range(2, size.bit_length())]
@@ -62,21 +94,20 @@ def specify_generator(preset: str, size: int, labels: int) -> GeneratorSpec:
             size=size,
             labels=labels,
             z_dim=512,
-            w_dim=512,
+            w_dim=preset.w_dim,
             mapping_layers=8,
             channels=channels,
             constant_size=4,
         )
     if size % 16 or size < 64:
         raise _unfit(size, "a multiple of 16 from 64 up")
-    width = {"two-core": 1, "wide": 3}[preset]
     return GeneratorSpec(
         size=size,
         labels=labels,
         z_dim=8,
-        w_dim=64 * width,
+        w_dim=preset.w_dim,
         mapping_layers=2,
-        channels=[width * channels for channels in (128, 64, 48, 32, 16)],
+        channels=list(preset.channels),
         residual_layers=4,
     )
 

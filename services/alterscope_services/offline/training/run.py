@@ -1,20 +1,23 @@
 """The loop that every training shares: progress, checkpoints, sample sheets and resume."""
 
+import functools
 import io
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 from torchvision.utils import save_image
 
 from alterscope.errors import AlterscopeError, Reason
@@ -23,6 +26,9 @@ from alterscope_services.offline.training.parallel import rank
 
 CHECKPOINT_SECONDS = 120
 TIMED_STEPS = 4  # from which the whole run's time is foretold
+MOST_LOADERS = 8  # processes that prepare a GPU's batches
+
+type Draw = Callable[[int, np.random.Generator], Any]
 
 
 class Stateful(Protocol):
@@ -39,16 +45,20 @@ class Run:
     steps: int
     seed: int
     recipe: str  # describes the data and the options; a checkpoint resumes only under the same recipe
+    device: torch.device = torch.device("cpu")  # noqa: RUF009  (it can't change)
 
     def loop(
         self,
         state: Mapping[str, Stateful],
-        step: Callable[[int, np.random.Generator], dict[str, float]],
+        step: Callable[[int, Any], dict[str, float]],
         sheet: Callable[[], Tensor] | None = None,
         is_over: Callable[[], bool] | None = None,
+        draw: Draw | None = None,
     ) -> None:
         """Call `step` until `steps` are done or `is_over` says so, going on from any checkpoint.
 
+        A step gets its number, and the batch that `draw` made for it or else a source of random numbers.
+        For a GPU, other processes draw ahead.
         Each step is seeded by its number, so a resumed run ends with the weights of an unbroken one.
         `sheet` draws the pictures [rows, columns, 3, H, W] that are saved beside each checkpoint.
         """
@@ -61,10 +71,16 @@ class Run:
         saved = started = time.monotonic()
         history: dict[str, list[float]] = defaultdict(list)
         with Progress(console=console, transient=True) as progress:
-            for number in progress.track(range(first + 1, self.steps + 1), description=self.name):
-                rng = np.random.default_rng([self.seed, number, rank()])
-                torch.manual_seed(rng.integers(2**63))
-                for key, value in step(number, rng).items():
+            numbers = range(first + 1, self.steps + 1)
+            batches = DataLoader(
+                cast(Dataset, numbers),
+                batch_size=None,
+                collate_fn=functools.partial(_seeded, draw, self.seed),
+                num_workers=self._loaders if draw else 0,
+            )
+            for number, seed, batch in progress.track(batches, description=self.name):
+                torch.manual_seed(seed)
+                for key, value in step(number, batch).items():
                     if not math.isfinite(value):
                         raise AlterscopeError(
                             Reason.DIVERGED,
@@ -94,6 +110,11 @@ class Run:
                     break
 
     @property
+    def _loaders(self) -> int:
+        """A CPU's cores are busy with the network."""
+        return 0 if self.device.type == "cpu" else min(MOST_LOADERS, (os.process_cpu_count() or 1) - 1)
+
+    @property
     def _checkpoint(self) -> Path:
         return self.folder / f"{self.name}.pt"
 
@@ -121,3 +142,11 @@ class Run:
         save_image(
             pictures.flatten(0, 1), self.folder / f"{self.name}-{number:06}.png", nrow=pictures.shape[1]
         )
+
+
+def _seeded(draw: Draw | None, seed: int, number: int) -> tuple[int, int, Any]:
+    """A step's number, its seed and its batch."""
+    rng = np.random.default_rng([seed, number, rank()])
+    for_batch, for_step = rng.integers(2**63, size=2).tolist()
+    torch.manual_seed(for_batch)
+    return number, for_step, draw(number, rng) if draw else rng
