@@ -12,6 +12,7 @@ ARGUMENTS = {
     "attribution_speed": ["work"],
     "attribution_steadiness": ["glaucoma/test"],
     "audit_speed": ["colon"],
+    "cups": ["glaucoma"],
     "planted": ["", "work"],
     "strategies": ["colon"],
 }

@@ -1,4 +1,6 @@
+import functools
 import os
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -20,6 +22,7 @@ from alterscope_services.offline.packaging.card import Origin
 from alterscope_services.offline.packaging.classifier import summarise
 from alterscope_services.offline.training import run as runs
 from alterscope_services.offline.training.ada import MAX_PROBABILITY, AdaptiveAugmentation, Views
+from alterscope_services.offline.training.batches import Batches
 from alterscope_services.offline.training.classifier import (
     ClassifierRecipe,
     fit_classifier,
@@ -60,6 +63,21 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(textures, tmp_pa
     resumed = fit_classifier(data, RECIPE, 6, tmp_path / "broken", CPU)
     assert saves == [1, 2, 3, 4, 5, 6]
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_batches_drawn_ahead_as_for_a_gpu_give_the_same_weights(textures, tmp_path, monkeypatch):
+    data = read_dataset(textures)
+    alone = fit_classifier(data, RECIPE, 4, tmp_path / "alone", CPU)
+    monkeypatch.setattr(runs.Run, "_loaders", 1)
+    ahead = fit_classifier(data, RECIPE, 4, tmp_path / "ahead", CPU)
+    torch.testing.assert_close(ahead.state_dict(), alone.state_dict())
+
+
+def test_a_generators_batches_can_go_to_another_process(textures):
+    batches = Batches.of(read_dataset(textures), RECIPE.preprocessing, "slide", None)
+    draw = pickle.loads(pickle.dumps(functools.partial(batches.for_step, 8, 32)))
+    shapes = [draw(number, np.random.default_rng(0)).images.shape for number in (3, 4)]
+    assert shapes == [(8, 3, 32, 32), (2, 3, SIZE, SIZE)]
 
 
 def test_a_checkpoint_of_other_options_is_not_resumed(tmp_path):
@@ -184,7 +202,7 @@ def test_an_imported_generator_gets_an_encoder_and_a_class_condition(textures, d
     assert not source.generator.labels
     network = timm.create_model("test_resnet", num_classes=2)
     classifier = bundle_of(network, "test_resnet", textures, tmp_path / "classifier", size=source.size)
-    recipe = GeneratorRecipe("photograph", 2, 1e-3, False, 0, "two-core", "balanced", 2, 0.1, source)
+    recipe = GeneratorRecipe("photograph", 2, 1e-3, False, 0, "one-gpu", "balanced", 2, 0.1, source)
     bundle = train_generator(
         Job(textures, tmp_path / "out", False, 4, "cpu", Origin("", "")), recipe, classifier
     )
@@ -229,6 +247,12 @@ def test_ada_starts_as_the_identity_adapts_and_passes_gradients():
     assert torch.autograd.grad(augmented.sum(), images)[0].abs().sum() > 0
     ada.adapt(real_sign=0.3)
     assert ada.probability < MAX_PROBABILITY
+
+
+def test_ada_stays_at_its_least_probability():
+    ada = AdaptiveAugmentation(least=0.25)
+    ada.adapt(real_sign=0)
+    assert ada.probability == 0.25
 
 
 def test_an_augmentation_under_autocast_keeps_every_column():

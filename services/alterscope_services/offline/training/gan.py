@@ -7,7 +7,7 @@ A step draws each image in up to two of three ways:
   Sketches make the coarse maps carry the layout alone: without them fine maps pin the old tissue, and no
   gland can be built;
 - an *edit*, in stage two, is a sketch with another label. It must look like a real image of that class,
-  turn the frozen classifier and keep the image's coarse colours.
+  turn the frozen classifier and keep the image's coarse colours; in an organ, its vessels and edges too.
 """
 
 import copy
@@ -162,7 +162,9 @@ class Gan(nn.Module):
         }
         if phase.edit:
             edits = drawn[sketches:]
-            losses["colour"] = F.avg_pool2d((unshaded - images)[sketches:], 16).abs().mean()
+            change = F.avg_pool2d((unshaded - images)[sketches:], 4)
+            losses["colour"] = F.avg_pool2d(change, 4).abs().mean()
+            losses["anatomy"] = F.l1_loss(change, F.avg_pool2d(change, 5, 1, 2, count_include_pad=False))
             of_edits = [level[sketches:] for level in fake[1:]]
             losses["moments"] = self.moments(real[1:], batch.labels, of_edits, labels[sketches:])
             # The encoder and the classifier see a jittered copy, so a faint pattern can't satisfy them.

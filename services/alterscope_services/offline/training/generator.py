@@ -67,9 +67,9 @@ def fit_generator(
     torch.manual_seed(recipe.seed)
     model = first_networks(recipe, size, data.classes)
     cell = model.generator_spec.stride * model.generator_spec.constant_size
+    is_tissue = AUGMENTATIONS[recipe.augmentation].is_tissue
     # Tissue is alike all over, so a part shows its class; a photograph's subject must be seen whole.
-    in_parts = recipe.effort.windows and AUGMENTATIONS[recipe.augmentation].is_tissue
-    window = max(cell, size // 2 // cell * cell) if in_parts else size
+    window = max(cell, size // 2 // cell * cell) if is_tissue and recipe.effort.windows else size
     batches = Batches.of(data, preprocessing, recipe.augmentation, recipe.close_ups)
     previews = Batches(data.validation, preprocessing, recipe.augmentation)
 
@@ -79,7 +79,7 @@ def fit_generator(
         Features(recipe.pretrained, examples, recipe.effort.transformer_blocks),
         examples,
         Plain(bundle),
-        weigh(recipe.weighting, recipe.classifier_weight),
+        weigh(recipe.weighting, recipe.classifier_weight, is_tissue),
         recipe.effort.least_augmentation,
     )
     gan = gan.to(device).to(memory_format=torch.channels_last)

@@ -54,6 +54,7 @@ class LossWeights:
     moments: float = 5
     classifier: float = 0.1
     colour: float = 3
+    anatomy: float = 16
     latent: float = 0.3
     variety: float = 3
     power: float = 1
@@ -68,7 +69,7 @@ WEIGHTINGS = {
 }
 
 
-def weigh(weighting: str, classifier: float) -> LossWeights:
+def weigh(weighting: str, classifier: float, is_tissue: bool) -> LossWeights:
     """Our losses have other scales than the thesis's, so a weighting applies as its ratio to `balanced`."""
     pixel, latent, perceptual = (
         a / b for a, b in zip(WEIGHTINGS[weighting], WEIGHTINGS["balanced"], strict=True)
@@ -77,6 +78,7 @@ def weigh(weighting: str, classifier: float) -> LossWeights:
     return replace(
         usual,
         classifier=classifier,
+        anatomy=0 if is_tissue else usual.anatomy,
         reconstruction=usual.reconstruction * pixel,
         sketch=usual.sketch * pixel,
         latent=usual.latent * latent,
