@@ -2,6 +2,7 @@ import asyncio
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import grpc
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import alterscope
+from alterscope.connection import Connection
 from samples import encode, texture
 from support import fails
 
@@ -110,6 +112,26 @@ def test_a_result_saves_after_its_client_closed_and_names_stay_text(tiny, tmp_pa
     assert np.array_equal(np.load(tmp_path / "out/maps.npz")["values"], result.values)
     with fails("UNAVAILABLE", "closed"):
         client.models()
+
+
+@pytest.mark.parametrize("step", ["before", "after"])
+def test_a_call_that_races_close_is_refused_and_leaves_no_channel_open(client, monkeypatch, step):
+    """`close` comes just before, or just after, the call picks its channel."""
+    other, prepare = alterscope.connect(client.address), Connection._prepare
+    opening = mock.Mock(wraps=grpc.insecure_channel)
+
+    def racing(connection, *arguments):
+        if step == "before":
+            other.close()
+        prepared = prepare(connection, *arguments)
+        other.close()
+        return prepared
+
+    monkeypatch.setattr(Connection, "_prepare", racing)
+    monkeypatch.setattr(grpc, "insecure_channel", opening)
+    with fails("UNAVAILABLE", "the client is closed"):
+        other.models()
+    assert opening.call_count == (step == "after")
 
 
 def test_saving_over_a_result_removes_its_files_and_no_others(client, tmp_path):

@@ -82,6 +82,10 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _closed() -> AlterscopeError:
+    return AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
+
+
 class _Requests:
     """A stream of requests that keeps what went wrong in making them, which gRPC would only log."""
 
@@ -153,13 +157,16 @@ class Connection:
         deadline = None if timeout is None else time.monotonic() + timeout
         pauses = [*(0 for _ in self._targets[1:]), *PAUSES, None]  # the other replicas are tried at once
         for turn, pause in enumerate(pauses, next(self._turns[method])):
-            if self._closed:
-                raise AlterscopeError(Reason.UNAVAILABLE, "the client is closed")
             stub, identity = self._prepare(method, turn)
             start = getattr(stub, method) if streams else getattr(stub, method).future
             sent = _Requests(request) if callable(request) else request
             left = deadline and deadline - time.monotonic()
-            call = start(sent, timeout=left, metadata=[*metadata, *identity])
+            try:
+                call = start(sent, timeout=left, metadata=[*metadata, *identity])
+            except ValueError:  # gRPC's answer on a channel that has just been closed
+                if self._closed:
+                    raise _closed() from None
+                raise
             try:
                 ON_CALL.get(lambda _: None)(call)
                 yield from call if streams else [call.result()]
@@ -193,14 +200,17 @@ class Connection:
 
     def _prepare(self, method: str, turn: int) -> tuple[Any, Metadata]:
         """The stub and the token's header, from the files as they are now."""
-        try:
-            identity = bearer(self._credentials.token_file, self._credentials.token)
-            with self._lock:
-                if (pems := self._read_tls()) != self._pems:
-                    self._renew(pems)  # an old channel closes when its last call ends
-                return self._stub(method, self._targets[turn % len(self._targets)]), list(identity.items())
-        except AlterscopeError as error:  # no fault of the call's arguments, which may be another's
-            raise AlterscopeError(Reason.UNAUTHENTICATED, error.message) from None
+        with self._lock:  # so that no channel opens after `close`
+            if self._closed:
+                raise _closed()
+            try:
+                identity = bearer(self._credentials.token_file, self._credentials.token)
+                pems = self._read_tls()
+            except AlterscopeError as error:  # no fault of the call's arguments, which may be another's
+                raise AlterscopeError(Reason.UNAUTHENTICATED, error.message) from None
+            if pems != self._pems:
+                self._renew(pems)  # an old channel closes when its last call ends
+            return self._stub(method, self._targets[turn % len(self._targets)]), list(identity.items())
 
     def _stub(self, method: str, target: str) -> Any:
         """Each method goes round the replicas on a channel of its own; the channels share connections.
