@@ -50,6 +50,14 @@ def test_damage_is_named(copy, damage, cause):
         alterscope.local(models=[copy])
 
 
+def test_damage_to_a_bundled_model_is_named_when_it_is_used(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("alterscope_services.core.bundles.catalog.SHIPPED", tmp_path)
+    (shutil.copytree(tiny, tmp_path / "cut") / "domain.safetensors").write_bytes(b"cut")
+    bundle = Catalog().named("cut")
+    with fails("DAMAGED_BUNDLE", "domain.safetensors doesn't match"):
+        bundle.arrays("domain")
+
+
 def test_weights_of_another_network_are_named(tiny, tmp_path):
     other = safetensors.numpy.save(Bundle.open(tiny).arrays("domain"))
     rewrite(Bundle.open(tiny), tmp_path / "odd", **{"classifier.safetensors": other})

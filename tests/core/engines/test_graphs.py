@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from alterscope_services.classifier.scoring import classifier_network, usual_layers
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.engines.cache import is_whole
+from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.engines.export import EXPORT_TOLERANCE
 from alterscope_services.core.engines.graphs import SHIPPED, find_graph
 from alterscope_services.core.settings import Settings
@@ -97,6 +100,17 @@ def test_a_damaged_graph_is_passed_over(tiny, graphs, tmp_path):
     path = find_graph(network, settings)
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     assert find_graph(network, settings) is None
+
+
+def test_a_graph_is_hashed_once_for_its_engine(monkeypatch):
+    hashing, engines = mock.Mock(wraps=is_whole), Engines(Settings(engine="onnx"))
+    monkeypatch.setattr("alterscope_services.core.engines.graphs.is_whole", hashing)
+    monkeypatch.setattr("alterscope_services.core.engines.engine.LARGEST_EXPORTED", 1000)
+    bundle = Catalog().named("colon")
+    engines.answer_eagerly()
+    engines[classifier_network(bundle, usual_layers(bundle))]
+    engines.close()
+    assert hashing.call_count == 1
 
 
 def test_the_shipped_graphs_hold_no_weights():

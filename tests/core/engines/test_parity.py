@@ -24,8 +24,9 @@ from alterscope_services.core.engines import cache
 from alterscope_services.core.engines.cache import SOURCES, code_version
 from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.engines.export import export_onnx
+from alterscope_services.core.engines.graphs import find_graph
 from alterscope_services.core.engines.network import Blueprint, Network
-from alterscope_services.core.engines.onnx_runtime import FixedBatches, open_network
+from alterscope_services.core.engines.onnx_runtime import FixedBatches, open_graph, open_network
 from alterscope_services.core.engines.parity import probe_inputs
 from alterscope_services.core.settings import Settings, read_settings
 from alterscope_services.encoder.servicer import ENCODER
@@ -49,7 +50,7 @@ NETWORKS = [
 def test_onnx_runtime_agrees_with_pytorch(blueprint, arguments):
     network, rng = Network(Catalog().named("colon"), blueprint, arguments), np.random.default_rng(0)
     inputs = [rng.random((5, *shape), np.float32) for shape in network.build()[1]]
-    ours = open_network(network, Settings())(*inputs)  # which, unlike `Engines`, never falls back to PyTorch
+    ours = open_graph(find_graph(network, Settings()), network, Settings())(*inputs)
     reference = Engines(Settings(engine="torch"))[network](*inputs)
     for got, wanted in zip(ours, reference, strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max())

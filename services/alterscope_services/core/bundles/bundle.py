@@ -36,6 +36,14 @@ class Bundle:
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Read the manifest, and check every file against its hash."""
+        bundle = cls.from_manifest(folder)
+        for file in bundle.manifest.files:
+            bundle.read(file)
+        return bundle
+
+    @classmethod
+    def from_manifest(cls, folder: Path) -> Self:
+        """A damaged file then shows only when it is read."""
         name = folder.resolve().name if folder.name in ("", "..") else folder.name
         if not folder.is_dir():
             raise AlterscopeError(Reason.UNKNOWN_MODEL, f"there is no bundle folder {folder}")
@@ -48,10 +56,7 @@ class Bundle:
             raise _damaged(name, f"{MANIFEST} can't be read ({_cause(error)})") from None
         # Hashing the parsed text keeps the hash when a checkout changes the line endings.
         digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-        bundle = cls(name, digest, folder, manifest)
-        for file in manifest.files:
-            bundle.read(file)
-        return bundle
+        return cls(name, digest, folder, manifest)
 
     def read(self, file: str) -> bytes:
         if file not in self.manifest.files:

@@ -32,7 +32,8 @@ class Catalog:
                 )
         for manifest in SHIPPED.glob(f"*/{MANIFEST}"):
             if with_shipped and manifest.parent.name not in self._bundles:
-                self._bundles[manifest.parent.name] = Bundle.open(manifest.parent)
+                # Most processes use one of these or none, so they don't wait for all to be hashed.
+                self._bundles[manifest.parent.name] = Bundle.from_manifest(manifest.parent)
         self._versions = {(bundle.name, bundle.hash): bundle for bundle in self._bundles.values()}
 
     @classmethod

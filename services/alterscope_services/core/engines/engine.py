@@ -91,10 +91,12 @@ class Engines:
         settings = self._settings
         if settings.engine != "torch" and self.use_exports and network.export_name:
             return open_export(network, settings)
-        fits = not self._is_too_large(network) or find_graph(network, settings)
-        if network.stored or (settings.engine != "torch" and fits):
+        if network.stored or settings.engine != "torch":
             try:
-                return self._open_as_onnx(network)
+                if graph := find_graph(network, settings):
+                    return _open_graph(graph, network, settings)
+                if network.stored or not self._is_too_large(network):
+                    return self._open_as_onnx(network)
             except ExportError:
                 LOG.warning(
                     "%s of %r failed as ONNX, so it runs on PyTorch", network.kind, network.bundle.name
@@ -102,26 +104,27 @@ class Engines:
         return _open_on_pytorch(network, settings)
 
     def _is_too_large(self, network: Network) -> bool:
-        bundle = network.bundle
         if self._settings.device != "cpu" or not network.blueprint.of_classifier:
             return False
-        return bundle.length(bundle.classifier.file) > LARGEST_EXPORTED
+        return network.bundle.length(network.weights) > LARGEST_EXPORTED
 
     def _open_as_onnx(self, network: Network) -> Engine:
         from alterscope_services.core.engines.onnx_runtime import is_dynamic, open_network
 
         settings = self._settings
         dynamic = is_dynamic(network, settings)
-        if (
-            not self.upgrades
-            or find_graph(network, settings)
-            or find_export(network, dynamic, settings.cache)
-        ):
+        if not self.upgrades or find_export(network, dynamic, settings.cache):
             return open_network(network, settings)
         eager = _open_on_pytorch(network, settings)
         if network.occasional:  # it may never be asked for again
             return eager
         return EagerFirst(eager, functools.partial(open_network, network, settings), self.upgrades)
+
+
+def _open_graph(path: Path, network: Network, settings: Settings) -> Engine:
+    from alterscope_services.core.engines.onnx_runtime import open_graph
+
+    return open_graph(path, network, settings)
 
 
 def _open_on_pytorch(network: Network, settings: Settings) -> Engine:

@@ -51,6 +51,9 @@ class Network:
 
     @property
     def weights(self) -> str:
+        """The bundle's file that holds them."""
+        if self.blueprint.of_classifier:
+            return self.bundle.classifier.file
         return f"{self.blueprint.part}.safetensors"
 
     @property

@@ -14,7 +14,6 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.core.engines.batching import CPU_BATCH, GPU_BATCH, Engine, join
 from alterscope_services.core.engines.cache import EXPORTER, cached_export
 from alterscope_services.core.engines.exporter import Exporter
-from alterscope_services.core.engines.graphs import find_graph
 from alterscope_services.core.engines.network import ExportError, Network
 from alterscope_services.core.engines.parity import half_if_close
 from alterscope_services.core.settings import Settings
@@ -108,7 +107,7 @@ def is_dynamic(network: Network, settings: Settings) -> bool:
 
 
 def open_network(network: Network, settings: Settings, exporter: Exporter = EXPORTER) -> Engine:
-    """The network is exported, unless it has a graph, or the cache or the bundle holds it."""
+    """The network is exported, unless the cache or the bundle holds it."""
     if network.stored:
         try:
             return OnnxEngine(network.bundle.read(network.stored), settings)
@@ -116,8 +115,6 @@ def open_network(network: Network, settings: Settings, exporter: Exporter = EXPO
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
             ) from None
-    if graph := find_graph(network, settings):
-        return open_graph(graph, network, settings)
     for_gpu, lanes = is_dynamic(network, settings), _lanes(network, settings)
     model = cached_export(network, for_gpu, settings.cache, exporter)
     try:
