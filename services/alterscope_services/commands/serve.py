@@ -28,6 +28,9 @@ def serve(
         list[Path] | None,
         typer.Option(envvar="ALTERSCOPE_MODELS", help="A further bundle's folder; repeat for more."),
     ] = None,
+    bundled: Annotated[
+        bool, typer.Option(envvar="ALTERSCOPE_BUNDLED", help="Whether to serve the bundled models too.")
+    ] = True,
 ) -> None:
     """Serve until stopped."""
     from prometheus_client import REGISTRY
@@ -44,7 +47,7 @@ def serve(
 
     stopped, settings = run_as_daemon(), read_settings()
     port = PORTS[service or "orchestrator"] if port is None else port
-    server = Server(service, Catalog(model or (), settings.store), settings, port, host)
+    server = Server(service, Catalog(model or (), settings.store, with_shipped=bundled), settings, port, host)
     probes = Probes(host, beside(health_port, HEALTH_OFFSET), beside(metrics_port, METRICS_OFFSET))
     server.warm()
     if settings.device == "cuda" and service != "orchestrator":
