@@ -59,7 +59,7 @@ def in_turn(peer: Callable[[], object], ours: Callable[[], object], repeats: int
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
-def compare(bundle: Bundle, slow: bool) -> None:
+def compare(bundle: Bundle, slow: bool, tiny: bool) -> None:
     peers, image = Peers(bundle), crop(0)
     with alterscope.local(bundle.folder) as client:
 
@@ -75,7 +75,7 @@ def compare(bundle: Bundle, slow: bool) -> None:
             **{name: (partial(peers.gradcam, image, 1, name), ours(name), 21) for name in CAMS},
             "gradients": (partial(peers.gradients, image, 1), ours("gradients"), 21),
         }
-        for method, samples in EQUAL_SAMPLES.items():
+        for method, samples in (dict.fromkeys(EQUAL_SAMPLES, 4) if tiny else EQUAL_SAMPLES).items():
             rows[f"{method}, {samples} samples"] = (
                 partial(getattr(peers, method), image, 1, samples),
                 ours(method, samples),
@@ -84,15 +84,17 @@ def compare(bundle: Bundle, slow: bool) -> None:
         if slow:
             rows["SCIM"] = (lambda: (peers.shap(image, 1, 200), peers.gradcam(image, 1)), ours("scim"), 1)
             rows["LIME"] = (partial(peers.lime, image, 1), ours("lime"), 1)
-        for name, row in rows.items():
-            theirs, mine = in_turn(*row)
+        for name, (peer, own, repeats) in rows.items():
+            theirs, mine = in_turn(peer, own, 1 if tiny else repeats)
             print(
                 f"| {bundle.name} | {name} | {theirs:.3f} s | {mine:.3f} s | {theirs / mine:.2f}x |",
                 flush=True,
             )
-        before = services_peak()
-        ours("shap", 200)()
-        print(f"{bundle.name}: peak {before:.2f} GB, and {services_peak():.2f} after 200 samples", flush=True)
+        before, many = services_peak(), 4 if tiny else 200
+        ours("shap", many)()
+        print(
+            f"{bundle.name}: peak {before:.2f} GB, and {services_peak():.2f} after {many} samples", flush=True
+        )
 
 
 def main(
@@ -104,7 +106,7 @@ def main(
     if tiny:
         arch, slow = ["test_resnet"], False
     for bundle in [prepare(name, work) for name in arch]:
-        compare(bundle, slow)
+        compare(bundle, slow, tiny)
 
 
 if __name__ == "__main__":

@@ -39,11 +39,11 @@ def interfaces(paths: list[Path]) -> None:
 
 def main(folder: Path, tiny: bool = False) -> None:
     row("images", "kind", "seconds", "the server's peak GB")
-    for count, quick in [(8, True)] if tiny else [(200, True), (200, False), (2000, True)]:
+    for count, quick in [(2, True)] if tiny else [(200, True), (200, False), (2000, True)]:
         with alterscope.local() as client:
             took = seconds(partial(client.audit, cohort(folder, count), "colon", quick=quick))
             row(count, "quick" if quick else "full", took, services_peak())
-    interfaces(cohort(folder, 4 if tiny else 20))
+    interfaces(cohort(folder, 2 if tiny else 20))
 
 
 if __name__ == "__main__":

@@ -37,9 +37,9 @@ def write_formats(pixels: np.ndarray, work: Path) -> dict[str, Path]:
 
 def measure(work: Path, tiny: bool) -> None:
     with alterscope.local() as client:
-        tiles = drawn_tiles(client)
+        tiles = drawn_tiles(client, 4 if tiny else 16)
     bundle, engines = Catalog().named("colon"), Engines(Settings())
-    one = seconds(lambda: run_classifier(engines, bundle, np.stack(tiles)), 1 if tiny else 7) / len(tiles)
+    one = seconds(lambda: run_classifier(engines, bundle, np.stack(tiles)), 7) / len(tiles)
     row("command", "images", "seconds", "the engine alone", "share of its throughput", "GB")
 
     def report(name: str, count: int, took: float, memory: float) -> None:
@@ -55,10 +55,10 @@ def measure(work: Path, tiny: bool) -> None:
         for index in range(count):
             (work / f"{count}/{index}.jpg").write_bytes(encode(tiles[index % len(tiles)], "JPEG", quality=95))
         report("classify", count, *measured_command("classify", work / str(count), "--model", "colon"))
-    for side in [3000] if tiny else [15_811, 50_000]:
-        write_slide(work / "slide.tif", side, tiles)
+    for side in [1000] if tiny else [15_811, 50_000]:
+        write_slide(work / "slide.tif", side, tiles * 4)
         scan(f"TIFF of {side} px", work / "slide.tif")
-    pixels = np.tile(np.hstack(tiles[:4]), (4, 1, 1) if tiny else (24, 6, 1))
+    pixels = np.tile(np.hstack(tiles[:4]), (2, 1, 1) if tiny else (24, 6, 1))
     for name, slide in write_formats(pixels, work).items():
         scan(name, slide)
 

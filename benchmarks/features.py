@@ -13,7 +13,7 @@ import numpy as np
 import typer
 from PIL import Image
 from skimage.data import retina
-from timing import drawn_tiles, measured_command, post, row, seconds, unit
+from timing import TINY, drawn_tiles, measured_command, post, row, seconds, unit
 
 import alterscope
 from alterscope import Client
@@ -34,7 +34,7 @@ def stages(server: Daemon) -> np.ndarray:
 
 def split(server: Daemon, call: Callable[[], object]) -> list[object]:
     """A warm remote call's time; that of its networks, of decoding and the disc search; and the rest."""
-    repeats = round(np.clip(0.5 / seconds(call), 1, 20))
+    repeats = 1 if TINY else round(np.clip(0.5 / seconds(call), 1, 20))
     before, total = stages(server), timeit.timeit(call, number=repeats) / repeats
     networks, reading = (stages(server) - before) / repeats
     rest = total - networks - reading

@@ -32,7 +32,8 @@ def measure(work: Path, tiny: bool) -> None:
 
     with alterscope.local() as client:
         tiles = drawn_tiles(client, 1 if tiny else 12)
-        client.counterfactual(tiles[0], "colon", seed=1)
+        if not tiny:
+            client.counterfactual(tiles[0], "colon", seed=1)
         report(
             "warm counterfactual", fmean(seconds(partial(client.counterfactual, t, "colon")) for t in tiles)
         )

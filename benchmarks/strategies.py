@@ -23,15 +23,13 @@ def main(folder: Path, tiny: bool = False) -> None:
     tiles = at_most(1 if tiny else TILES, data.test)
     fitting = at_most(4 if tiny else JUDGE_TILES, data.train)
     judge = Judge((example.pixels(how) for example in fitting), [example.label for example in fitting])
+    brief = {"samples": 1, "frames": 2, "alternatives": 0} if tiny else {}
     print("| strategy | turns | after JPEG and a turn | the judge agrees | SSIM | seconds |")
     with alterscope.local() as client:
-        client.counterfactual(data.train[0].path, "colon")
+        client.counterfactual(data.train[0].path, "colon", **brief)
         for strategy in ("minimal", "sample", "eigenfind"):
             start = time.perf_counter()
-            results = [
-                client.counterfactual(e.path, "colon", strategy=strategy, samples=1 if tiny else None)
-                for e in tiles
-            ]
+            results = [client.counterfactual(e.path, "colon", strategy=strategy, **brief) for e in tiles]
             seconds = (time.perf_counter() - start) / len(tiles)
             rows = [
                 (

@@ -18,6 +18,7 @@ import psutil
 import alterscope
 from support import COMMAND, Daemon
 
+TINY = "--tiny" in sys.argv
 DENSENET = """
 import statistics, sys, timeit, timm, torch
 network, image = timm.create_model("densenet121").eval(), torch.rand(1, 3, 224, 224)
@@ -32,7 +33,7 @@ def unit(tiny: bool) -> float:
 
 
 def seconds(call: Callable[[], object], repeats: int = 1) -> float:
-    return median(timeit.repeat(call, number=1, repeat=repeats))
+    return median(timeit.repeat(call, number=1, repeat=1 if TINY else repeats))
 
 
 def row(*cells: object) -> None:
