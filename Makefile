@@ -11,7 +11,7 @@ NAME ?= features
 setup: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
-	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
 	touch $@
 
