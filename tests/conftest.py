@@ -1,4 +1,6 @@
+import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,15 @@ def shared(tmp_path_factory):
 def export_cache(shared):
     """Start from no exports, unless the developer names a cache to keep between runs."""
     os.environ.setdefault("ALTERSCOPE_CACHE", str(shared / "cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_operator_registry():
+    """Torch would build the same table of ONNX operators for each export, which takes a second."""
+    if "torch" in sys.modules:
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Running commands, servers and calls in tests."""
 
+import io
 import os
 import random
 import re
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,15 @@ def run(*arguments, status=0, **options):
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def run_here(*arguments, cwd="."):
+    """What one of the services' commands prints. In this process it needn't wait for torch to load."""
+    from alterscope_services.commands import app
+
+    with chdir(cwd), redirect_stdout(io.StringIO()) as printed:
+        assert not app(list(map(str, arguments)), standalone_mode=False)
+    return printed.getvalue()
 
 
 @dataclass
@@ -77,6 +87,11 @@ def daemon(*arguments, **environment):
 
 def serve(*arguments, port=0, **environment):
     return daemon("serve", *arguments, "--port", port, "--metrics-port", 0, "--health-port", 0, **environment)
+
+
+def serve_only(bundle, *arguments, **options):
+    """It spares the seconds in which a server loads the bundled models."""
+    return serve(*arguments, "--model", bundle, "--no-bundled", **options)
 
 
 @contextmanager

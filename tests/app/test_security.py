@@ -8,7 +8,7 @@ from PIL import Image
 import alterscope
 from alterscope import AlterscopeError, Credentials, connection
 from samples import dicom_file, dicom_image, encode, texture
-from support import eventually, fails, fetch, make_certificates, run, serve
+from support import eventually, fails, fetch, make_certificates, run, serve, serve_only
 
 TOKEN = "a-long-enough-token-for-a-test"
 
@@ -40,7 +40,7 @@ def test_mutual_tls_between_services_rotates_without_a_restart(tiny, tmp_path):
     def of(folder):
         return {"authority": folder / "ca.crt", "certificate": folder / "tls.crt", "key": folder / "tls.key"}
 
-    with serve("classifier", "--model", tiny, **environment) as backend:
+    with serve_only(tiny, "classifier", **environment) as backend:
         environment["ALTERSCOPE_CLASSIFIER_ADDRESS"] = backend.address.replace("127.0.0.1", "localhost")
         with serve("orchestrator", "--model", tiny, **environment) as front:
             address = front.address.replace("127.0.0.1", "localhost")
@@ -122,7 +122,7 @@ def test_a_planted_id_reaches_no_log_metric_error_or_temporary_file(tiny, tmp_pa
         ),
     }
     scratch.mkdir()
-    with serve("--model", tiny, TMPDIR=scratch) as server, alterscope.connect(server.address) as client:
+    with serve_only(tiny, TMPDIR=scratch) as server, alterscope.connect(server.address) as client:
         seen = []
         for name, content in files.items():
             (tmp_path / name).write_bytes(content)

@@ -23,7 +23,7 @@ from alterscope.wire import from_rpc_error
 from alterscope_services.core.engines.batching import Batcher
 from alterscope_services.core.serving import memory
 from samples import dicom_file, dicom_image, encode, texture
-from support import eventually, fails, open_channel, serve
+from support import eventually, fails, open_channel, serve, serve_only
 
 DOTS = texture("dots")
 
@@ -38,7 +38,7 @@ def test_losing_a_replica_under_load_fails_no_request(tiny, tmp_path, stop):
     old, new = (shutil.copytree(tiny, tmp_path / version / "tiny") for version in ("1", "2"))
     (new / "manifest.json").write_text((old / "manifest.json").read_text().replace("dots", "spots"))
     with ExitStack() as stack:
-        backs = [stack.enter_context(serve("--model", b, ALTERSCOPE_STORE=tmp_path)) for b in (old, new)]
+        backs = [stack.enter_context(serve_only(b, ALTERSCOPE_STORE=tmp_path)) for b in (old, new)]
         behind = {f"ALTERSCOPE_{name}_ADDRESS": replicas(*backs) for name in ("CLASSIFIER", "EXPLAINER")}
         fronts = [stack.enter_context(serve("orchestrator", "--model", b, **behind)) for b in (old, new)]
         client, done, results = alterscope.connect(replicas(*fronts)), threading.Event(), []
@@ -256,10 +256,10 @@ def test_mutated_messages_get_typed_errors_only(client):
 
 
 def test_calls_of_two_kinds_in_turn_each_reach_every_replica(tiny):
-    with serve("--model", tiny) as first, serve("--model", tiny) as second:
+    with serve_only(tiny) as first, serve_only(tiny) as second:
         with alterscope.connect(replicas(first, second)) as client:
             for _ in range(20):
-                client.models()
+                assert [model.name for model in client.models()] == ["tiny"]
                 client.classify(DOTS, "tiny")
         for server in (first, second):
             assert server.metric("alterscope_stage_duration_seconds_count", stage="decode") >= 5

@@ -4,7 +4,7 @@ import subprocess
 from PIL import Image
 
 from samples import SIZE, encode, texture
-from support import ROOT, make_certificates, program, serve
+from support import ROOT, make_certificates, program, serve_only
 
 TOKEN = "a-long-enough-token-for-a-test"
 
@@ -23,7 +23,7 @@ def test_the_java_example_builds_and_calls_a_real_server(tiny, tmp_path):
         command = [program("java"), "-jar", "example.jar", server.address, model, "dots.png", "overlay.png"]
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
-    with serve("--model", tiny, ALTERSCOPE_CALLER_TOKENS=tmp_path / "tokens", **tls) as server:
+    with serve_only(tiny, ALTERSCOPE_CALLER_TOKENS=tmp_path / "tokens", **tls) as server:
         found, failed = example("tiny"), example("lung")
     assert found.returncode == 0, found.stderr
     decision, *progress, summary = found.stdout.splitlines()

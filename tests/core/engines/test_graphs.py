@@ -17,7 +17,7 @@ from alterscope_services.core.engines.graphs import SHIPPED, find_graph
 from alterscope_services.core.settings import Settings
 from alterscope_services.offline.exporting.graphs import default_networks, graph_error
 from samples import encode, texture
-from support import run
+from support import ROOT, run_here
 
 # Takes away the modules and the metadata of all that the `lite` extra leaves out.
 UNINSTALL = """
@@ -79,7 +79,7 @@ with alterscope.local() as client:
 @pytest.fixture(scope="module")
 def graphs(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
-    run("export", tiny, "--format", "graphs", "-o", folder)
+    run_here("export", tiny, "--format", "graphs", "-o", folder)
     return folder
 
 
@@ -92,6 +92,19 @@ with alterscope.local(sys.argv[1]) as client:
     printed = without_torch(script, tmp_path, tiny, tmp_path / "dots.png", ALTERSCOPE_GRAPHS=graphs)
     wanted = client.explain(texture("dots"), "tiny").values.ravel()
     np.testing.assert_allclose(np.fromstring(printed[1:-2], sep=","), wanted, atol=1e-4 * wanted.max())
+
+
+def test_an_imported_onnx_classifier_is_served_from_its_graphs(textures, tmp_path):
+    keras, image = ROOT / "tests/offline/importing/keras/vgg16.onnx", textures / "dots/0.png"
+    options = ["--classes", "a,b", "--mean", 0, "--std", 1 / 255, "--background", textures / "dots"]
+    run_here("import", "classifier", keras, *options, "-o", tmp_path / "vgg")
+    run_here("export", tmp_path / "vgg", "--format", "graphs", "-o", tmp_path / "graphs")
+    script = """
+with alterscope.local(sys.argv[1]) as client:
+    print(client.explain(sys.argv[2], "vgg", method="gradients").values.any())
+"""
+    printed = without_torch(script, tmp_path, tmp_path / "vgg", image, ALTERSCOPE_GRAPHS=tmp_path / "graphs")
+    assert printed == "True\n"
 
 
 def test_a_damaged_graph_is_passed_over(tiny, graphs, tmp_path):

@@ -15,7 +15,7 @@ from alterscope_services.frontends.gateway.config import Config, Rule, Tls
 from alterscope_services.frontends.gateway.spool import Spool
 from pacs import Pacs, WebPacs, configure, gateway, held, photograph, send
 from samples import dicom_file, dicom_image
-from support import eventually, fails, free_port, make_certificates, run, run_isolated, serve
+from support import eventually, fails, free_port, make_certificates, run, run_isolated, serve_only
 
 
 def test_rules_route_and_only_listed_senders_and_plain_images_get_in(client, pacs, tile, tmp_path):
@@ -161,7 +161,7 @@ def test_two_hundred_images_through_kills_and_outages_are_neither_lost_nor_doubl
         eventually(lambda: len(pacs.received) >= 2 * start + 10)
 
     with ExitStack() as stack:
-        orchestrator = stack.enter_context(serve("--model", tiny, port=address))
+        orchestrator = stack.enter_context(serve_only(tiny, port=address))
         server = stack.enter_context(gateway(config))
         for start in (0, 40, 80):
             feed(start, start + 40)
@@ -171,7 +171,7 @@ def test_two_hundred_images_through_kills_and_outages_are_neither_lost_nor_doubl
         orchestrator.process.kill()
         send_until_acknowledged(images[150:160])
         eventually(lambda: "The queue waits" in server.log.read_text())
-        stack.enter_context(serve("--model", tiny, port=address))
+        stack.enter_context(serve_only(tiny, port=address))
         feed(160, 190)
         pacs.stop()
         send_until_acknowledged(images[190:])

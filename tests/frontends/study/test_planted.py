@@ -10,7 +10,10 @@ from support import fails
 from variants import variant
 
 
-def test_the_planted_model_stands_on_each_side_in_turn_and_no_caption_marks_it(tiny, textures, tmp_path):
+def test_the_planted_model_stands_on_each_side_in_turn_and_no_caption_marks_it(
+    tiny, textures, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ALTERSCOPE_ENGINE", "torch")
     cropped = {"size": SIZE, "crop": 0.9}  # so that its pictures can be told from the other's
     bundles = [
         variant(tiny, textures, tmp_path / "honest", CLASSES),

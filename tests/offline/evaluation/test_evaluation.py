@@ -10,7 +10,7 @@ from alterscope_services.core.bundles.heads import Softmax
 from alterscope_services.core.estimates import mean, proportion
 from alterscope_services.offline.evaluation.counterfactuals import cout
 from alterscope_services.offline.evaluation.measures import fid, kid, realism_gap
-from support import run
+from support import run, run_here
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(300, 6)), RNG.normal(0.5, 2, (200, 6))
@@ -66,7 +66,7 @@ def test_the_command_reports_both_directions_and_the_judge_rejects_the_controls(
 
 def test_the_command_compares_the_maps_with_a_random_one(tiny, textures, tmp_path, monkeypatch):
     monkeypatch.setenv("ALTERSCOPE_ENGINE", "torch")
-    run("evaluate", tiny, textures, "-o", tmp_path, "--detailed", 1)
+    run_here("evaluate", tiny, textures, "-o", tmp_path, "--detailed", 1)
     table = json.loads((tmp_path / "evaluation.json").read_text())["sections"]["Attribution"]
     assert len(table) == len(METHODS) + 1 == 13
     assert table["random map"]["deletion"]["count"] == 2

@@ -20,7 +20,7 @@ from alterscope_services.core.settings import Settings
 from alterscope_services.generator.blueprints import MAPPING, SYNTHESIS
 from alterscope_services.offline.exporting.formats import exported_networks
 from alterscope_services.offline.exporting.plugins import export_with_plugins
-from support import ROOT, SERVERS, background, fails, free_port, missing, program, run
+from support import ROOT, SERVERS, background, fails, free_port, missing, program, run, run_here
 
 COLON = Catalog().named("colon")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -43,15 +43,20 @@ class TritonPythonModel:
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
-    assert run("export", "colon", "--format", "triton", "-o", folder).stdout.count("Wrote") == 5
+    assert run_here("export", "colon", "--format", "triton", "-o", folder).count("Wrote") == 5
     return folder
 
 
-def assert_serves_like_the_default(client, tile, monkeypatch, **settings):
+@pytest.fixture(scope="module")
+def usual(client, tile):
+    return client.counterfactual(tile, "colon", alternatives=1, frames=3)
+
+
+def assert_serves_like_the_default(usual, tile, monkeypatch, **settings):
     for name, value in settings.items():
         monkeypatch.setenv(f"ALTERSCOPE_{name.upper()}", str(value))
     with alterscope.local() as other:
-        ours, usual = (c.counterfactual(tile, "colon", alternatives=1, frames=3) for c in (other, client))
+        ours = other.counterfactual(tile, "colon", alternatives=1, frames=3)
         assert ours.found
         assert np.abs(ours.image.astype(int) - usual.image).mean() < 1
         with fails(
@@ -60,9 +65,9 @@ def assert_serves_like_the_default(client, tile, monkeypatch, **settings):
             other.classify(tile, "glaucoma", region=(0, 0, 9, 9))
 
 
-def test_torchscript_is_served(client, tile, tmp_path, monkeypatch):
-    run("export", "colon", "--format", "torchscript", "-o", tmp_path)
-    assert_serves_like_the_default(client, tile, monkeypatch, engine="torchscript", exports=tmp_path)
+def test_torchscript_is_served(usual, tile, tmp_path, monkeypatch):
+    run_here("export", "colon", "--format", "torchscript", "-o", tmp_path)
+    assert_serves_like_the_default(usual, tile, monkeypatch, engine="torchscript", exports=tmp_path)
     for network in exported_networks(COLON):  # like a GPU, the meta device won't mix with the CPU
         script = torch.jit._serialization.load(tmp_path / f"{network.export_name}{SUFFIXES['torchscript']}")
         for module in script.modules():
@@ -76,14 +81,14 @@ def test_torchscript_is_served(client, tile, tmp_path, monkeypatch):
         assert outputs[0].is_meta
 
 
-def test_onnx_files_are_served(client, tile, repository, tmp_path, monkeypatch):
+def test_onnx_files_are_served(usual, tile, repository, tmp_path, monkeypatch):
     for model in repository.iterdir():
         shutil.copy(model / "1/model.onnx", tmp_path / f"{model.name}.onnx")
-    assert_serves_like_the_default(client, tile, monkeypatch, engine="onnx", exports=tmp_path)
+    assert_serves_like_the_default(usual, tile, monkeypatch, engine="onnx", exports=tmp_path)
 
 
 def test_a_real_triton_server_runs_the_counterfactual_pipeline(
-    client, tile, repository, tmp_path, monkeypatch
+    usual, tile, repository, tmp_path, monkeypatch
 ):
     server, port = program("tritonserver"), free_port()
     for model in shutil.copytree(repository, tmp_path / "models").iterdir():
@@ -99,7 +104,7 @@ def test_a_real_triton_server_runs_the_counterfactual_pipeline(
     ports = ["--allow-http=false", "--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with background(server, *places, *ports, env=environment) as process:
         assert_serves_like_the_default(
-            client, tile, monkeypatch, engine="triton", triton_address=f"127.0.0.1:{port}"
+            usual, tile, monkeypatch, engine="triton", triton_address=f"127.0.0.1:{port}"
         )
         process.terminate()  # it removes its shared memory
         process.wait(60)

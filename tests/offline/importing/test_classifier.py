@@ -18,7 +18,6 @@ from torchvision import transforms
 import alterscope
 import zoo
 from alterscope_services.classifier.network import load_model
-from alterscope_services.commands import imports
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.bundles.manifest import ClassifierSpec, Preprocessing
@@ -29,7 +28,7 @@ from alterscope_services.offline.importing.pytorch import read_classifier
 from alterscope_services.offline.packaging.card import Origin
 from alterscope_services.orchestrator.embedded import embedded_model
 from samples import CLASSES, SIZE, encode, every_map, texture
-from support import fails, run
+from support import fails, run, run_here
 
 SPEC = ClassifierSpec(arch="test_resnet", preprocessing=Preprocessing(size=SIZE))
 MIXED = [
@@ -126,7 +125,7 @@ def test_the_check_passes_with_the_owners_preprocessing_and_fails_without(model,
     command += ["--background", textures, "--check", "check.csv", "-o", "mine"]
     assert "the check failed" in run(*command, status=1, cwd=tmp_path).stderr
     assert not (tmp_path / "mine").exists()
-    run(*command, "--crop", 0.5, cwd=tmp_path)
+    run_here(*command, "--crop", 0.5, cwd=tmp_path)
     assert "differ from its owner's by at most 0.0000" in Bundle.open(tmp_path / "mine").card
 
 
@@ -178,9 +177,9 @@ def test_googlenet_needs_no_auxiliary_heads(tmp_path):
 
 
 def imported(folder, weights, textures, *options):
-    """The command, in this process."""
-    command = ["classifier", weights, "--background", textures, "-o", folder / "mine", "--force", *options]
-    imports.app(list(map(str, command)), standalone_mode=False)
+    run_here(
+        "import", "classifier", weights, "--background", textures, "-o", folder / "mine", "--force", *options
+    )
     return Bundle.open(folder / "mine")
 
 

@@ -13,7 +13,7 @@ from alterscope_services.generator.blueprints import MAPPING, SYNTHESIS
 from alterscope_services.generator.layouts import Sampler
 from alterscope_services.offline.importing.generator import import_generator
 from alterscope_services.offline.packaging.card import Origin
-from support import fails, run
+from support import fails, run_here
 
 
 def convert(path, tmp_path):
@@ -42,15 +42,8 @@ def test_a_checkpoint_reproduces_its_reference_images(data, tmp_path, name):
 
 
 def test_an_imported_generator_samples_at_once(data, tmp_path):
-    run(
-        "import",
-        "generator",
-        data / "checkpoints/nvlabs_conditional.pkl",
-        "--classes",
-        "a,b",
-        "-o",
-        tmp_path / "g",
-    )
+    checkpoint = data / "checkpoints/nvlabs_conditional.pkl"
+    run_here("import", "generator", checkpoint, "--classes", "a,b", "-o", tmp_path / "g")
     with alterscope.local(tmp_path / "g") as client:
         first, second = (client.generate("g", label=label, truncation=0.7) for label in "ab")
         assert first.image.shape == (32, 32, 3)

@@ -8,7 +8,7 @@ import torchvision
 from PIL import Image
 from torchvision.transforms import v2
 
-from support import ROOT, run
+from support import ROOT, run, run_here
 
 
 def test_every_command_of_the_guide_runs_word_for_word(client, data, tmp_path, monkeypatch):
@@ -36,7 +36,8 @@ def test_every_command_of_the_guide_runs_word_for_word(client, data, tmp_path, m
     commands = re.findall(r"^    alterscope (.*)", guide, re.MULTILINE)
     assert len(commands) == 6
     for command in commands:
-        run(*shlex.split(command), cwd=tmp_path)
+        start = run_here if command.startswith("import") else run
+        start(*shlex.split(command), cwd=tmp_path)
     kinds = [json.loads(path.read_text())["kind"] for path in sorted(tmp_path.glob("out/*/record.json"))]
     assert kinds == ["counterfactual", "explanation"]
     assert list(tmp_path.glob("samples/**/synthetic-*.png"))

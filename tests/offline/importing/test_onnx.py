@@ -14,12 +14,12 @@ from torch import nn
 import alterscope
 import zoo
 from alterscope.client import METHODS
-from alterscope_services.commands import imports
+from alterscope_services.classifier.scoring import classifier_network
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.imaging.arrays import to_planes
 from marks import count_hits, marked
 from samples import every_map
-from support import fails
+from support import fails, run_here
 
 KERAS = Path(__file__).with_name("keras")
 SIZE = 96
@@ -66,8 +66,16 @@ def folder(tmp_path_factory):
 
 
 def import_file(path, folder, *options):
-    command = ["classifier", path, "--background", folder / "background", "-o", folder / path.stem, *options]
-    imports.app(list(map(str, command)), standalone_mode=False)
+    run_here(
+        "import",
+        "classifier",
+        path,
+        "--background",
+        folder / "background",
+        "-o",
+        folder / path.stem,
+        *options,
+    )
     return folder / path.stem
 
 
@@ -131,6 +139,14 @@ def test_a_black_box_says_why_it_has_no_gradients(client, folder):
     assert "no gradient for CumSum" in Bundle.open(folder / "black_box").card
     with fails("UNSUPPORTED_BY_MODEL", "needs gradients.*lime, occlusion and counterfactuals work"):
         client.explain(np.zeros((48, SIZE), np.uint8), "black_box")
+
+
+@pytest.mark.usefixtures("client")
+def test_a_black_box_needs_no_graph(folder, tmp_path):
+    printed = run_here("export", folder / "black_box", "--format", "graphs", "-o", tmp_path)
+    assert "stays on ONNX Runtime" in printed
+    assert not list(tmp_path.iterdir())
+    assert classifier_network(Bundle.open(folder / "black_box")).weights == "classifier.onnx"
 
 
 def test_maps_of_a_keras_vgg16_peak_on_a_planted_mark(client):

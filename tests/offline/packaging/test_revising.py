@@ -13,7 +13,7 @@ from alterscope_services.offline.packaging.site import calibrate_bundle
 from alterscope_services.offline.training.refusal import Lesson, train_refusal
 from alterscope_services.orchestrator.embedded import embedded_model
 from samples import CLASSES, encode, texture
-from support import fails, run
+from support import fails, run_here
 
 ORIGIN = Origin("the command", "")
 
@@ -41,7 +41,7 @@ def greenish(kind, seed):
 
 def test_a_site_comes_into_the_domain_and_the_old_bundle_is_kept(tiny, tmp_path):
     site, old = save(tmp_path / "site", [name.title() for name in CLASSES], greenish), Bundle.open(tiny)
-    assert "| passes the domain check | 0.0%" in run("calibrate", tiny, site, cwd=tmp_path).stdout
+    assert "| passes the domain check | 0.0%" in run_here("calibrate", tiny, site, cwd=tmp_path)
     new = Bundle.open(tmp_path / "tiny-calibrated")
     unseen = [greenish(kind, seed) for kind in CLASSES for seed in range(300, 310)]
     assert outside(old, unseen) == 1
