@@ -1,9 +1,12 @@
 """`alterscope demo`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
+from PIL import Image
 
 import alterscope
 from alterscope.cli.output import print_line, progress_bar
@@ -18,11 +21,21 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save.")] = Path("demo"),
 ) -> None:
     """Catch a planted shortcut, explain the bundled models, and write the files of the manual's examples."""
-    from alterscope_services.offline.examples import write_eye, write_slide
+    from alterscope_services.offline.examples import write_eye, write_slide, write_tiles
 
     with alterscope.local() as client, progress_bar() as progress:
-        audit = _audit_a_planted_model(client, progress, output)
-        print_line(f"A model that sees only pen dots. {audit.summary} {audit.save(output / 'audit')}")
+        tiles = []
+        for seed in range(2 * TILES):
+            progress("Drawing tiles", seed / (2 * TILES))
+            tiles.append(Image.fromarray(client.generate("colon", label=CLASSES[seed % 2], seed=seed).image))
+        write_tiles({CLASSES[0]: tiles[::2], CLASSES[1]: tiles[1::2]}, output / "tiles")
+        if find_spec("torch"):
+            audit = _audit_a_planted_model(tiles, progress, output)
+            print_line(f"A model that sees only pen dots. {audit.summary} {audit.save(output / 'audit')}")
+        else:
+            print_line(
+                "The model that sees only pen dots is left out, since training it needs the [cpu] extra."
+            )
         tile = client.generate("colon", label="benign", seed=0)
         write_atomically(output / "tile.png", tile.png)
         counterfactual = client.counterfactual(tile.png, "colon", progress=progress)
@@ -36,20 +49,12 @@ def demo(
         print_line(f"The manual's examples run in {output}.")
 
 
-def _audit_a_planted_model(client: alterscope.Client, progress: OnProgress, output: Path) -> alterscope.Audit:
-    import numpy as np
-    from PIL import Image
-
+def _audit_a_planted_model(tiles: list[Image.Image], progress: OnProgress, output: Path) -> alterscope.Audit:
     from alterscope_services.offline.examples import write_tiles
     from alterscope_services.offline.planting import TRANSFORM, dotted, train_on_dots
 
     rng = np.random.default_rng(0)
-    tiles = []
-    for seed in range(2 * TILES):
-        progress("Drawing tiles", seed / (2 * TILES))
-        tiles.append(Image.fromarray(client.generate("colon", label=CLASSES[seed % 2], seed=seed).image))
     module = train_on_dots(tiles[:TILES], rng)
-    write_tiles({CLASSES[0]: tiles[::2], CLASSES[1]: tiles[1::2]}, output / "tiles")
     cancers = [dotted(tile, rng) for tile in tiles[TILES + 1 :: 2]]
     write_tiles({CLASSES[0]: tiles[TILES::2], CLASSES[1]: cancers}, output / "dotted")
     with alterscope.wrap(module, TRANSFORM, classes=CLASSES) as model:

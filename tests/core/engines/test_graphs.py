@@ -76,6 +76,18 @@ with alterscope.local() as client:
     assert refusal.startswith("NOT_INSTALLED") and "ALTERSCOPE_GRAPHS" in refusal
 
 
+def test_the_demo_writes_the_manuals_files_without_torch(tmp_path):
+    script = """
+from alterscope_services.commands import app
+sys.modules["torch"] = None  # as `find_spec` sees a missing package
+sys.modules["alterscope_services.commands.demo"].TILES = 1
+app(["demo", "-o", sys.argv[1]])
+"""
+    assert "left out" in without_torch(script, tmp_path, tmp_path / "demo")
+    written = {path.name for path in (tmp_path / "demo").iterdir()}
+    assert written == {"tiles", "tile.png", "counterfactual", "eye.jpg", "eye.dcm", "scim", "slide.tif"}
+
+
 @pytest.fixture(scope="module")
 def graphs(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
