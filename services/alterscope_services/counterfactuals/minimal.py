@@ -1,11 +1,10 @@
 """The smallest edit of structure that convinces the classifier, also after JPEG and a turn or a mirror.
 
-Each of a few whole edits, from close to the image's own layout to free of it, gives back roughly as much of
-the original as it can. The one that changes least wins, and gives back more after a look at where it is
-needed. Every edit has the original's colours and sharpness, and leaves empty glass alone.
+A few whole edits are drawn, from close to the image's own layout to free of it. The most promising one gives
+back as much of the original as it can, after a look at where it is needed; the others are the alternatives.
+Every edit has the original's colours and sharpness, and leaves empty glass alone.
 """
 
-import functools
 import itertools
 from dataclasses import replace
 
@@ -24,9 +23,9 @@ from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
 NOISE_LEVELS = (0, 0, 0.5, 0.8, 0.65, 0.8, 1, 1)  # of each edit's layout, in the order they are tried
 AFTER_JPEG = 0.6  # the share of the goal that will do then, since compression costs any image some confidence
 FEWEST_EDITS = 4
-ROUGH_HALVINGS = 2
-HALVINGS = 4  # further ones, for the winner
-REACH = 0.5  # how much more the winner may hope to give back
+HALVINGS = 4
+MOST_KEPT = 0.8
+SPARE_MARGIN = 0.2  # the SSIM that an edit can gain from each doubling of its margin
 # An edit gives back the original's grain first, and whole pixels mostly after that: grain costs less of the
 # other diagnosis. From 0 to 1, the grain is all back at ALL_GRAIN, and the share of pixels is this power.
 ALL_GRAIN = 0.35
@@ -50,31 +49,36 @@ def minimal(
     is_tissue = editor.model.bundle.prior.rearranges
     tissue = _tissue(editor.compositor.original) if is_tissue else None
     enough = max(wanted, FEWEST_EDITS)
-    convincing: list[Shrinking] = []
+    convincing: list[tuple[EditAttempt, np.ndarray]] = []
     weak: list[tuple[float, EditAttempt]] = []
     for noise_level in itertools.islice(
         itertools.cycle(NOISE_LEVELS if is_tissue else [0]), max(samples, wanted)
     ):
-        yield Progress(stage="Shrinking edits", fraction=len(convincing) / enough)
+        yield Progress(stage="Drawing edits", fraction=len(convincing) / enough)
         edit = replace(editor.random_edit(noise_level, rng), degradation=redrawing.degradation, mask=tissue)
         drawn = editor.render(edit)
         whole = redrawing.judge(edit, editor.compositor.paste(drawn, tissue))
         if redrawing.previews and whole.margin > 0 and not convincing and all(m <= 0 for m, _ in weak):
             yield whole.preview()
-        shrinking = Shrinking(redrawing, whole, drawn)
-        if whole.margin > redrawing.case.goal.enough and shrinking.roughly():
-            convincing.append(shrinking)
+        if _convinces(redrawing, whole):
+            convincing.append((whole, drawn))
         else:
             # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
             weak.append((min(whole.margin, whole.margin * (1 - noise_level / 2)), whole))
         if len(convincing) >= enough:
             break
-    convincing.sort(key=lambda shrinking: -_likeness(editor.original, shrinking.best.image).mean())
+    convincing.sort(key=lambda entry: -_promise(redrawing.case, entry[0]))
+    weak.sort(key=lambda entry: -entry[0])
+    attempts = [*(whole for whole, _ in convincing), *(whole for _, whole in weak)]
     if convincing:
         yield Progress(stage="Shrinking the best edit")
-        convincing[0].closely()
-    weak.sort(key=lambda entry: -entry[0])
-    return [*(shrinking.best for shrinking in convincing), *(attempt for _, attempt in weak)]
+        attempts[0] = _shrink(redrawing, *convincing[0])
+    return attempts
+
+
+def _promise(case: Case, whole: EditAttempt) -> float:
+    """How like the original it will be when shrunk, but for a constant."""
+    return float(_likeness(case.original, whole.image).mean() + SPARE_MARGIN * np.log2(whole.margin))
 
 
 def _tissue(original: np.ndarray) -> np.ndarray | None:
@@ -98,53 +102,31 @@ def _convinces(redrawing: Redrawing, attempt: EditAttempt) -> bool:
     )
 
 
-class Shrinking:
-    """Finds by halving how much of the original a whole edit can give back, and still convince."""
+def _shrink(redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> EditAttempt:
+    """Find by halving how much of the original an edit can give back, and still convince."""
+    compositor, tissue = redrawing.editor.compositor, whole.edit.mask
+    need, grain = _need(redrawing.case, whole), compositor.grain(drawn)
+    best, low, high = whole, 0.0, MOST_KEPT
+    for _ in range(HALVINGS):
+        kept = (low + high) / 2
+        mask = blur((need >= kept**PIXEL_POWER).astype(np.float32), FEATHER)
+        edit = replace(
+            whole.edit, grain=min(1, kept / ALL_GRAIN), mask=mask if tissue is None else mask * tissue
+        )
+        attempt = redrawing.judge(edit, compositor.paste(drawn + edit.grain * grain, edit.mask))
+        if _convinces(redrawing, attempt):
+            best, low = attempt, kept
+        else:
+            high = kept
+    return best
 
-    def __init__(self, redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> None:
-        self.best = self._whole = whole
-        self._redrawing, self._drawn = redrawing, drawn
-        self._kept = 0.0  # by the best, from 0 to 1
 
-    def roughly(self) -> bool:
-        """Whether it convinces at all. What is most like the original is given back last."""
-        self._halve(rank_map(-self._gain), 1, ROUGH_HALVINGS)
-        return self._kept > 0 or _convinces(self._redrawing, self._whole)
-
-    def closely(self) -> None:
-        """A place is given back last if that loses much of the margin for the likeness that it gains."""
-        rough, size = self.best, len(self._whole.image)
-        cost = blur(_cost(self._redrawing.case, self._whole), size * NEED_SMOOTHING).clip(min=0)
-        need = rank_map((cost + LEAST_COST * cost.mean()) / self._gain)
-        self._halve(need, min(1, self._kept + REACH), HALVINGS)
-        original = self._redrawing.case.original
-        self.best = max(rough, self.best, key=lambda attempt: _likeness(original, attempt.image).mean())
-
-    @functools.cached_property
-    def _gain(self) -> np.ndarray:
-        unlike = 1 - _likeness(self._redrawing.case.original, self._whole.image)
-        return blur(unlike, len(unlike) * NEED_SMOOTHING) + LEAST_GAIN
-
-    @functools.cached_property
-    def _grain(self) -> np.ndarray:
-        return self._redrawing.editor.compositor.grain(self._drawn)
-
-    def _halve(self, need: np.ndarray, high: float, times: int) -> None:
-        compositor, tissue = self._redrawing.editor.compositor, self._whole.edit.mask
-        for _ in range(times):
-            kept = (self._kept + high) / 2
-            mask = blur((need >= kept**PIXEL_POWER).astype(np.float32), FEATHER)
-            edit = replace(
-                self._whole.edit,
-                grain=min(1, kept / ALL_GRAIN),
-                mask=mask if tissue is None else mask * tissue,
-            )
-            image = compositor.paste(self._drawn + edit.grain * self._grain, edit.mask)
-            attempt = self._redrawing.judge(edit, image)
-            if _convinces(self._redrawing, attempt):
-                self.best, self._kept = attempt, kept
-            else:
-                high = kept
+def _need(case: Case, whole: EditAttempt) -> np.ndarray:
+    """Each pixel's rank, 0..1: high if giving it back loses much of the margin for the likeness it gains."""
+    smoothing = len(whole.image) * NEED_SMOOTHING
+    cost = blur(_cost(case, whole), smoothing).clip(min=0)
+    gain = blur(1 - _likeness(case.original, whole.image), smoothing) + LEAST_GAIN
+    return rank_map((cost + LEAST_COST * cost.mean()) / gain)
 
 
 def _cost(case: Case, whole: EditAttempt) -> np.ndarray:

@@ -176,7 +176,7 @@ def train_generator(job: Job, recipe: GeneratorRecipe, classifier: Bundle) -> Bu
     prior_steps = min(max(1, job.steps // 2), 6000)
     name = f"prior-{hashlib.sha256(encoder).hexdigest()[:8]}"
     run = Run(job.work, name, prior_steps, recipe.seed, str(recipe.seed), device)
-    prior = fit_prior(model, batches, run, recipe, data.classes)
+    prior = fit_prior(model, batches, run, recipe.start, data.classes)
     examples = at_most(max(DIRECTION_IMAGES, 2 * len(data.classes)), data.train)
     batch = batches.load(examples, classifier.size, np.random.default_rng(0))
     files |= {

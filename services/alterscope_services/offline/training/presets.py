@@ -21,12 +21,11 @@ class Effort:
     transformer_blocks: tuple[int, ...]  # of DINO, each of which gets a head of the discriminator
     windows: bool  # most batches of tissue are parts of images
     least_augmentation: float  # below which ADA's probability doesn't fall
-    prior_batch: int
 
 
-LIGHT = Effort(transformer_blocks=(4,), windows=True, least_augmentation=0, prior_batch=16)
+LIGHT = Effort(transformer_blocks=(4,), windows=True, least_augmentation=0)
 # The deep blocks know a gland from a texture, if they see whole images; unaugmented, they are easily fooled.
-THOROUGH = Effort(transformer_blocks=(2, 5, 8, 11), windows=False, least_augmentation=0.25, prior_batch=256)
+THOROUGH = Effort(transformer_blocks=(2, 5, 8, 11), windows=False, least_augmentation=0.25)
 
 
 @dataclass(frozen=True)

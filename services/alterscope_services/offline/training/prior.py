@@ -12,13 +12,13 @@ from alterscope_services.core.bundles.manifest import PriorSpec
 from alterscope_services.generator.prior import Prior
 from alterscope_services.offline.training.batches import Batches
 from alterscope_services.offline.training.gan import Autoencoder
-from alterscope_services.offline.training.generator import GeneratorRecipe
 from alterscope_services.offline.training.palettes import as_vectors
 from alterscope_services.offline.training.presets import inherit
 from alterscope_services.offline.training.run import Run
 
 LAYOUTS = 4000
 LEARNING_RATE = 3e-3
+BATCH = {"cpu": 16, "cuda": 256}  # a GPU takes no longer over the larger
 
 
 def specify_prior(model: Autoencoder) -> PriorSpec:
@@ -28,10 +28,10 @@ def specify_prior(model: Autoencoder) -> PriorSpec:
 
 
 def fit_prior(
-    model: Autoencoder, batches: Batches, run: Run, recipe: GeneratorRecipe, classes: list[str]
+    model: Autoencoder, batches: Batches, run: Run, start: Bundle | None, classes: list[str]
 ) -> Prior:
     """The networks are on the CPU before and after."""
-    start, batch = recipe.start, recipe.effort.prior_batch
+    batch = BATCH[run.device.type]
     torch.manual_seed(run.seed)
     prior = Prior(specify_prior(model), model.generator_spec, model.spec)
     if start and start.manifest.prior:
