@@ -36,7 +36,7 @@ def fit_magnification(bundle: Bundle, batches: Batches) -> dict[str, np.ndarray]
     unit = 0.05 * np.abs(textures).mean(0) + 1e-6
     features = compress_texture(np.array(textures), unit)
     centre, spread = features.mean(0), features.std(0) + 1e-6
-    fitted = LogisticRegression(C=0.1, max_iter=1000).fit((features - centre) / spread, kinds)
+    fitted = LogisticRegression(alpha=10, max_iter=1000).fit((features - centre) / spread, kinds)
     weights = fitted.coef_[0] / spread
     return {"unit": unit, "weights": weights, "bias": fitted.intercept_ - centre @ weights}
 
