@@ -35,8 +35,10 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
 [ -e glaucoma-classifier ] || alterscope train classifier eyes.csv -o glaucoma-classifier \
   --classes normal,glaucoma --arch compact_dinov2.lvd142m --crop 0.75 --locator optic-disc --augmentation fundus \
   --learning-rate 5e-5 --patience 0 --external whole-eyes --about recipes/glaucoma.md
-[ -e glaucoma ] || alterscope train generator eyes.csv -o glaucoma --classifier glaucoma-classifier \
+[ -e glaucoma-first ] || alterscope train generator eyes.csv -o glaucoma-first --classifier glaucoma-classifier \
   --from ./acrima --augmentation fundus --classifier-weight 1 --batch 4 --steps 120
+[ -e glaucoma ] || alterscope train generator eyes.csv -o glaucoma --classifier ./glaucoma-first \
+  --from ./glaucoma-first --augmentation fundus --classifier-weight 0.5 --batch 4 --steps 450 --learning-rate 7e-4
 
 # 144 px is the multiple of 16 nearest to a tile's 150, so a pixel is 0.495 * 150 / 144 microns.
 [ -e tissue-classifier ] || alterscope train classifier tissues.csv -o tissue-classifier --size 144 --window 96 \
