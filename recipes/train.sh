@@ -20,9 +20,15 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
   --augmentation histology --steps 12000
 [ -e colon-first ] || alterscope train refusal epithelium.csv -o colon-first --classifier colon-drawn \
   --refuse other-tissue.csv --lenient benign --augmentation histology --about recipes/colon-refusal.md
-[ -e colon ] || alterscope train generator data/colon -o colon --classifier ./colon-first --from ./colon-first \
-  --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 2000 \
-  --about recipes/colon-generator.md
+[ -e colon-second ] || alterscope train generator data/colon -o colon-second --classifier ./colon-first \
+  --from ./colon-first --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 2000
+# The second run goes on from the first one's checkpoint, with the learning rate raised again.
+for steps in 1000 1600; do
+  grep -qs -e '--steps 1600' colon/README.md && break
+  alterscope train generator data/colon -o colon --classifier ./colon-second --from ./colon-second --preset one-gpu \
+    --close-ups close-ups.csv --augmentation histology --classifier-weight 0.12 --batch 4 --steps $steps \
+    --learning-rate 7e-4 --about recipes/colon-generator.md --force
+done
 
 # The steps below use the locator's filters that are installed, not these.
 [ -e optic_disc.safetensors ] || python recipes/locator.py data optic_disc.safetensors
