@@ -76,9 +76,17 @@ def test_gradients_equal_captums(explain, model):
     np.testing.assert_allclose(explain("gradients"), wanted, atol=1e-4 * wanted.max().item())
 
 
-def test_integrated_gradients_equal_captums(explain, model):
+def test_integrated_gradients_equal_captums(textures, tmp_path):
+    """On a smooth network: where the path grazes a ReLU's kink, rounding decides each engine's gradient."""
+    torch.manual_seed(0)
+    model = timm.create_model("test_convnext", num_classes=2, ls_init_value=1).eval()
+    bundle = bundle_of(model, "test_convnext", textures, tmp_path / "smooth")
     wanted = IntegratedGradients(model).attribute(normalised([IMAGE]), target=1)[0].sum(0)
-    np.testing.assert_allclose(explain("integrated_gradients"), wanted, atol=1e-3 * wanted.max().item())
+    with alterscope.local(bundle.folder) as client:
+        ours = client.explain(
+            IMAGE, "smooth", method="integrated_gradients", target="stripes", allow_out_of_domain=True
+        )
+    np.testing.assert_allclose(ours.values, wanted, atol=1e-4 * wanted.max().item())
 
 
 @pytest.mark.parametrize(("samples", "stride"), [(None, 5), (49, 8)])

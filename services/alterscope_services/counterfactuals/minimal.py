@@ -30,6 +30,7 @@ SPARE_MARGIN = 0.2  # the SSIM that an edit can gain from each doubling of its m
 # other diagnosis. From 0 to 1, the grain is all back at ALL_GRAIN, and the share of pixels is this power.
 ALL_GRAIN = 0.35
 PIXEL_POWER = 1.75
+CHEAP_PIXELS = 0.16  # the share that an edit needs least, which comes back as early as the grain
 GRID = 5  # blocks along a side, to map where an edit is needed when the model has no gradients
 LEAST_COST = 0.5  # of giving a block back, as a share of the mean, so that free blocks rank by their gain
 LEAST_GAIN = 0.05  # in SSIM, so that a place that is the same already doesn't divide by zero
@@ -109,7 +110,8 @@ def _shrink(redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> Edit
     best, low, high = whole, 0.0, MOST_KEPT
     for _ in range(HALVINGS):
         kept = (low + high) / 2
-        mask = blur((need >= kept**PIXEL_POWER).astype(np.float32), FEATHER)
+        pixels = max(kept**PIXEL_POWER, min(kept, CHEAP_PIXELS))
+        mask = blur((need >= pixels).astype(np.float32), FEATHER)
         edit = replace(
             whole.edit, grain=min(1, kept / ALL_GRAIN), mask=mask if tissue is None else mask * tissue
         )
