@@ -22,13 +22,14 @@ ln -sf "$data"/fundus-whole/*_g.jpg whole-eyes/glaucoma
   --refuse other-tissue.csv --lenient benign --augmentation histology --about recipes/colon-refusal.md
 [ -e colon-second ] || alterscope train generator data/colon -o colon-second --classifier ./colon-first \
   --from ./colon-first --close-ups close-ups.csv --augmentation histology --classifier-weight 0.05 --steps 2000
-# The second run goes on from the first one's checkpoint, with the learning rate raised again.
-for steps in 1000 1600; do
-  grep -qs -e '--steps 1600' colon/README.md && break
+refine_colon() {
   alterscope train generator data/colon -o colon --classifier ./colon-second --from ./colon-second --preset one-gpu \
-    --close-ups close-ups.csv --augmentation histology --classifier-weight 0.12 --batch 4 --steps $steps \
+    --close-ups close-ups.csv --augmentation histology --classifier-weight 0.12 --batch 4 --steps "$1" \
     --learning-rate 7e-4 --about recipes/colon-generator.md --force
-done
+}
+[ -e colon ] || refine_colon 1000
+# This goes on from that run's checkpoint, with the learning rate raised again.
+grep -q -e '--steps 1600' colon/README.md || refine_colon 1600
 
 # The steps below use the locator's filters that are installed, not these.
 [ -e optic_disc.safetensors ] || python recipes/locator.py data optic_disc.safetensors
