@@ -31,7 +31,7 @@ from alterscope_services.offline.training.gan import Autoencoder
 from alterscope_services.offline.training.generator import GeneratorRecipe, first_networks
 from alterscope_services.offline.training.jobs import Extras, Job, train_classifier, train_generator
 from alterscope_services.offline.training.moments import MomentMatching
-from alterscope_services.offline.training.presets import specify_encoder, specify_generator
+from alterscope_services.offline.training.presets import adopt, specify_encoder, specify_generator
 from alterscope_services.offline.training.prior import specify_prior
 from alterscope_services.orchestrator.embedded import embedded_model
 from samples import CLASSES, SIZE, bundle_of, encode, texture
@@ -226,6 +226,22 @@ def test_a_bundled_generator_and_its_encoder_start_one_of_another_size_and_other
     assert np.corrcoef(drawn.ravel(), images.ravel())[0, 1] > 0.5
     with fails("UNSUPPORTED_BY_MODEL", "a multiple of 16"):
         first_networks(recipe, 150, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "close_ups", "origins"),
+    [
+        (["benign", "adenocarcinoma"], True, [0, 1, 2, 3]),
+        (["adenocarcinoma", "benign"], False, [1, 0]),  # the order of class folders
+        (["Adenocarcinoma", "low_grade", "Benign"], True, [1, None, 0, 3, None, 2]),
+    ],
+)
+def test_a_generator_that_is_trained_further_keeps_each_class_that_it_knows(classes, close_ups, origins):
+    colon = Catalog().named("colon")
+    before = torch.from_numpy(colon.arrays("generator")["mapping.embed.weight"]).float()
+    after = adopt(colon, colon.size, classes, close_ups)[1]["mapping.embed.weight"]
+    kept = [next((k for k, old in enumerate(before.T) if old.equal(new)), None) for new in after.T]
+    assert kept == origins
 
 
 @pytest.mark.parametrize(("count", "means"), [(4, 1), (9, 2), (31, 4), (200, 8)])

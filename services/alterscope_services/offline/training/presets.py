@@ -125,7 +125,7 @@ def specify_encoder(generator: GeneratorSpec) -> EncoderSpec:
 def adopt(
     source: Bundle, size: int, classes: list[str], close_ups: bool
 ) -> tuple[GeneratorSpec, dict[str, torch.Tensor]]:
-    """Another bundle's generator, with a fresh class condition unless it has these very classes."""
+    """Another bundle's generator, with a fresh condition for each class that it doesn't know by name."""
     old = source.generator
     if old.constant_size > 1 and old.size != size:
         raise _unfit(size, f"{old.size}, as {source.name!r} draws")
@@ -151,12 +151,25 @@ def inherit(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The source's weights [D, its conditions] for these conditions, and which of them it never drew.
 
-    A new class begins as the mean of the old ones, and a new close-up as its class.
+    Classes pair up by name, in any order or case. A new class begins as the mean of the old ones, and a new
+    close-up as its class.
     """
-    wanted = torch.arange(conditions)
-    if source.drawn_classes != classes:
-        return columns.mean(1, keepdim=True).expand(-1, conditions), wanted >= 0
-    return columns[:, wanted % columns.shape[1]], wanted >= columns.shape[1]
+    labels = {name.casefold(): label for label, name in enumerate(source.drawn_classes)}
+    labels |= {name: label for label, name in enumerate(source.drawn_classes)}  # the very spelling wins
+    inherited, is_new = [], []
+    for condition in range(conditions):
+        is_close_up, index = divmod(condition, len(classes))
+        label = labels.get(classes[index], labels.get(classes[index].casefold()))
+        if label is None:
+            inherited.append(columns.mean(1))
+            is_new.append(True)
+        elif is_close_up and source.generator.close_ups:
+            inherited.append(columns[:, label + source.generator.labels])
+            is_new.append(False)
+        else:
+            inherited.append(columns[:, label])
+            is_new.append(bool(is_close_up))
+    return torch.stack(inherited, 1), torch.tensor(is_new)
 
 
 def _unfit(size: int, wanted: str) -> AlterscopeError:
