@@ -9,14 +9,20 @@ from alterscope.cli.output import print_line
 
 
 def gateway(
-    config: Annotated[Path, typer.Option(help="A TOML file.")],
-    status: Annotated[bool, typer.Option("--status", help="Print what the spool holds, and exit.")] = False,
+    config: Annotated[
+        Path, typer.Option(help="The gateway's TOML file: its spool, senders, destinations and rules.")
+    ],
+    status: Annotated[
+        bool, typer.Option("--status", help="Print what waits, and each image that was set aside, and exit.")
+    ] = False,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Queue the images set aside under today's rules, and exit.")
+        bool, typer.Option("--retry", help="Queue the images that were set aside again, and exit.")
     ] = False,
     forget: Annotated[
         bool,
-        typer.Option("--forget", help="Force a resend: take no finished image for a repeat, and exit."),
+        typer.Option(
+            "--forget", help="Forget which images are finished, so that a resent one is analysed, and exit."
+        ),
     ] = False,
 ) -> None:
     """Receive images from a PACS, and send the results back into their studies."""
@@ -31,7 +37,10 @@ def gateway(
     from alterscope_services.frontends.gateway.spool import Spool
     from alterscope_services.frontends.gateway.status import describe, summarise
 
-    spool = Spool(read_configuration(config, Config).spool)
+    folder = read_configuration(config, Config).spool
+    if not folder.exists():  # a new one would hide a mistyped path, and under sudo shut the gateway out
+        return print_line(f"0 queued, 0 set aside: no gateway has made the spool {folder} yet")
+    spool = Spool(folder)
     for line in summarise(spool):
         print_line(line)
     for job in [job for job in spool.jobs("aside") if job.is_whole]:

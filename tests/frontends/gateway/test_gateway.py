@@ -15,7 +15,7 @@ from alterscope_services.frontends.gateway.config import Config, Rule, Tls
 from alterscope_services.frontends.gateway.spool import Spool
 from pacs import Pacs, WebPacs, configure, gateway, held, photograph, send
 from samples import dicom_file, dicom_image
-from support import eventually, fails, free_port, make_certificates, run, run_isolated, serve_only
+from support import ROOT, eventually, fails, free_port, make_certificates, run, run_isolated, serve_only
 
 
 def test_rules_route_and_only_listed_senders_and_plain_images_get_in(client, pacs, tile, tmp_path):
@@ -194,6 +194,9 @@ def test_two_hundred_images_through_kills_and_outages_are_neither_lost_nor_doubl
         ({"a": {"ae_title": "A"}}, {}, "destinations.a: give either"),
         ({"a": 104}, {"rules": [{"model": "m", "send_to": ["b"]}]}, "sends to 'b'"),
         ({"a": 104}, {"prot": 1}, "prot: Extra inputs"),
+        ({"a": 104}, {"ae_title": "A" * 17}, "ae_title: 'A+' isn't 1 to 16 ASCII characters"),
+        ({"a": {"url": "pacs.invalid"}}, {}, "isn't a URL that starts with"),
+        ({"a": 104}, {"rules": [{"model": "m", "sop_class": "OP", "send_to": ["a"]}]}, "'OP' isn't a UID"),
         ({"a": 104}, {"senders": []}, "senders: List should have at least 1"),
     ],
 )
@@ -217,6 +220,40 @@ def test_a_spool_of_another_format_or_a_folder_in_use_is_left_alone(tmp_path):
     (tmp_path / "FORMAT").write_text("3")
     with fails("BAD_DATA", "isn't in format 1 or 2"):
         Spool(tmp_path)
+
+
+def test_the_guides_files_fit_together(tmp_path):
+    guide = (ROOT / "docs/pacs.md").read_text()
+    example, remote, scan = re.findall(r"```toml\n(.*?)```", guide, re.S)
+    spool, rest = example.split("\n", 1)
+    (tmp_path / "gateway.toml").write_text("\n".join([spool, remote, rest, scan]))
+    config = read_configuration(tmp_path / "gateway.toml", Config)
+    assert config.tls and [rule.pipeline for rule in config.rules] == ["scim", "scan"]
+    (script,) = re.findall(r"```lua\n(.*?)```", guide, re.S)
+    assert script in (ROOT / "deploy/compose/forward.lua").read_text()
+
+
+def test_status_makes_no_spool(tmp_path):
+    config = configure(tmp_path, {"a": 104})
+    assert "no gateway has made the spool" in run("gateway", "--config", config, "--status").stdout
+    assert not (tmp_path / "spool").exists()
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ({"model": "tinny"}, "model 'tinny', which isn't served; choose from .*tiny"),
+        ({"model": "tiny", "target": "dotts"}, "target 'dotts', but model 'tiny' has .*dots"),
+    ],
+)
+def test_a_rule_that_names_what_is_not_served_stops_the_start(client, tmp_path, rule, cause):
+    config = configure(tmp_path, {"a": 104}, [rule | {"send_to": ["a"]}], orchestrator=client.address)
+    assert re.search(cause, run("gateway", "--config", config, status=1).stderr)
+
+
+def test_a_start_without_the_orchestrator_says_so(tmp_path):
+    with gateway(configure(tmp_path, {"a": 104}, orchestrator=f"127.0.0.1:{free_port()}")) as server:
+        assert "Images will wait until the orchestrator can be used" in server.log.read_text()
 
 
 def test_with_a_real_orthanc():

@@ -15,15 +15,16 @@ from pydicom import uid
 from alterscope_services.core.configuration import read_configuration
 from alterscope_services.frontends.gateway.associations import VERIFICATION
 from alterscope_services.frontends.gateway.commitment import COMMITMENT, INSTANCE
-from alterscope_services.frontends.gateway.config import Config
+from alterscope_services.frontends.gateway.config import Config, Destination, Tls
 from alterscope_services.frontends.gateway.courier import Courier
+from alterscope_services.frontends.gateway.faults import describe_fault
 from alterscope_services.frontends.gateway.metrics import REGISTRY
 from alterscope_services.frontends.gateway.receiver import MAX_ASSOCIATIONS, Receiver
 from alterscope_services.frontends.gateway.spool import Spool
 from alterscope_services.frontends.gateway.transports import c_store, stow
 from pacs import Pacs, WebPacs, configure, photograph, send
 from samples import dicom_file
-from support import eventually
+from support import eventually, free_port, make_certificates
 
 PICTURE = dicom_file(photograph(SOPClassUID=uid.SecondaryCaptureImageStorage))
 
@@ -50,6 +51,29 @@ def receiver(config):
     receiver = Receiver(config, Spool(config.spool), lambda: None)
     yield receiver
     receiver.stop()
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """The certificate of one authority, trusting another or the same."""
+
+    def tls(own, trusted):
+        return Tls(
+            certificate=tmp_path / own / "tls.crt",
+            key=tmp_path / own / "tls.key",
+            authority=tmp_path / trusted / "ca.crt",
+        )
+
+    make_certificates(tmp_path / "ours")
+    make_certificates(tmp_path / "other")
+    return tls
+
+
+def fault(config, **destination):
+    transport = stow if "url" in destination else c_store
+    with pytest.raises(OSError) as caught, transport(config, Destination(**destination)) as store:
+        store(picture(), False)
+    return describe_fault(caught.value)
 
 
 def associate(receiver, kind, **options):
@@ -111,6 +135,68 @@ def test_keep_days_counts_from_the_first_refusal_even_across_a_restart(config, w
     result.write_bytes(PICTURE)
     deliver()
     assert web.stored and not result.exists()
+
+
+def test_a_destination_that_is_out_of_reach_is_told_apart_by_its_fault(config, receiver, tls):
+    assert fault(config, ae_title="PACS", port=free_port()) == "Connection refused"
+    assert fault(config, url=f"http://127.0.0.1:{free_port()}") == "Connection refused"
+    assert "Calling AE title not recognised" in fault(config, ae_title="ALTERSCOPE", port=receiver.port)
+
+    pacs = Pacs(tls("ours", "ours").context(server=True))
+    try:
+        assert "whether it uses TLS" in fault(config, ae_title="PACS", port=pacs.port)
+        for files, cause in [
+            (tls("ours", "other"), "TLS: its certificate isn't trusted"),
+            (tls("other", "ours"), "TLS: tlsv1 alert"),
+        ]:
+            secured = config.model_copy(update={"tls": files})
+            assert fault(secured, ae_title="PACS", port=pacs.port, tls=True).startswith(cause)
+    finally:
+        pacs.stop()
+
+
+def test_an_outage_is_logged_once_and_so_is_its_end(config, pacs, caplog):
+    caplog.set_level("INFO", "alterscope")
+    spool, stopped = Spool(config.spool), threading.Event()
+    (spool.outbox("pacs") / "1.dcm").write_bytes(PICTURE)
+    pacs.stop()
+    labels = {"destination": "pacs", "outcome": "unreachable"}
+    courier = threading.Thread(target=Courier(config, "pacs", spool, stopped).run)
+    courier.start()
+    try:
+        eventually(
+            lambda: (REGISTRY.get_sample_value("alterscope_gateway_deliveries_total", labels) or 0) > 2
+        )
+        pacs.start()
+        eventually(lambda: "Destination pacs answers again" in caplog.text)
+    finally:
+        stopped.set()
+        courier.join()
+    assert caplog.text.count("out of reach (Connection refused)") == 1
+
+
+def test_a_failed_handshake_is_logged_but_a_probe_is_not(config, tls, caplog):
+    secured = config.model_copy(update={"tls": tls("ours", "ours")})
+    receiver = Receiver(secured, Spool(config.spool), lambda: None)
+    try:
+        socket.create_connection(("127.0.0.1", receiver.port)).close()
+        assert send(receiver.port, photograph(), tls=tls("ours", "ours").context(server=False)) == [0]
+        assert "Rejected" not in caplog.text
+        assert send(receiver.port, photograph(), tls=tls("other", "ours").context(server=False)) == [None]
+        eventually(lambda: "from 127.0.0.1 (TLS: its certificate isn't trusted" in caplog.text)
+        assert send(receiver.port, photograph()) == [None]
+        eventually(lambda: caplog.text.count("Rejected a connection") == 2)
+    finally:
+        receiver.stop()
+
+
+def test_a_senders_first_image_that_matches_no_rule_is_logged(config, caplog):
+    caplog.set_level("INFO", "alterscope")
+    rules = [rule.model_copy(update={"modality": "OP"}) for rule in config.rules]
+    receiver = Receiver(config.model_copy(update={"rules": rules}), Spool(config.spool), lambda: None)
+    assert send(receiver.port, photograph(1), photograph(2)) == [0, 0]
+    receiver.stop()
+    assert caplog.text.count("matches no rule") == 1
 
 
 def test_probes_take_no_place_of_a_sender_and_an_excess_of_senders_is_logged(receiver, caplog):

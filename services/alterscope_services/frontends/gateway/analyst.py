@@ -41,14 +41,20 @@ class Analyst:
         """Fail now on a model or class that isn't served, if the orchestrator is there to ask."""
         try:
             models = {model.name: model for model in self._client.models()}
-        except AlterscopeError:
+        except AlterscopeError as error:
+            LOG.warning("Images will wait until the orchestrator can be used: %s", error.message)
             return
-        classes = {name: model.classes for name, model in models.items()}
         for rule in self._config.rules:
-            if rule.model not in classes or rule.target not in (None, *classes[rule.model]):
+            if rule.model not in models:
                 raise AlterscopeError(
                     Reason.UNKNOWN_MODEL,
-                    f"a rule names model {rule.model!r} or a target that isn't in {classes}",
+                    f"a rule names model {rule.model!r}, which isn't served; choose from {', '.join(models)}",
+                )
+            classes = models[rule.model].classes
+            if rule.target not in (None, *classes):
+                raise AlterscopeError(
+                    Reason.UNKNOWN_MODEL,
+                    f"a rule names target {rule.target!r}, but model {rule.model!r} has {', '.join(classes)}",
                 )
             if rule.pipeline == "scan":
                 check_scan_rule(models[rule.model], rule)

@@ -1,6 +1,8 @@
 """What the gateway's associations share, whichever side opens them."""
 
+import contextlib
 import socket
+import time
 from typing import Any
 
 import pynetdicom
@@ -14,6 +16,7 @@ VERIFICATION = "1.2.840.10008.1.1"
 MAX_PDU = 2**20
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 60
+ALERT_SECONDS = 1  # under TLS 1.3, a peer refuses our certificate only after the handshake
 
 
 def tune_socket(event: evt.Event) -> None:
@@ -25,10 +28,12 @@ def tune_socket(event: evt.Event) -> None:
 def associate(
     config: Config, peer: Destination, contexts: list[PresentationContext], roles: list[Any] | None = None
 ) -> Association:
+    """An established association, or else an OSError that says why there is none."""
     entity = pynetdicom.AE(config.ae_title)
     entity.connection_timeout = CONNECT_SECONDS
     entity.dimse_timeout = ANSWER_SECONDS
-    return entity.associate(
+    started = time.monotonic()
+    association = entity.associate(
         peer.host,
         peer.port or 0,
         contexts,
@@ -38,3 +43,23 @@ def associate(
         tls_args=(config.tls.context(server=False), peer.host) if config.tls and peer.is_encrypted else None,
         evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
     )
+    if association.is_established:
+        return association
+    if association.is_rejected:
+        answer: Any = association.acceptor.primitive
+        raise ConnectionError(f"it rejects the association: {answer.reason_str}")
+    if time.monotonic() - started >= CONNECT_SECONDS:
+        raise TimeoutError
+    _try_connection(config, peer)
+    raise ConnectionError("it takes a connection but no association; check its port, and whether it uses TLS")
+
+
+def _try_connection(config: Config, peer: Destination) -> None:
+    """pynetdicom swallows the error of a failed connection, so this meets it again."""
+    with socket.create_connection((peer.host, peer.port or 0), CONNECT_SECONDS) as connection:
+        if config.tls and peer.is_encrypted:
+            context = config.tls.context(server=False)
+            with context.wrap_socket(connection, server_hostname=peer.host) as secured:
+                secured.settimeout(ALERT_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    secured.recv(1)

@@ -3,12 +3,13 @@
 import contextlib
 import ipaddress
 import json
+import re
 import socket
 import ssl
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from pydicom import Dataset
 
 from alterscope.client import METHODS
@@ -19,7 +20,22 @@ from alterscope_services.core.configuration import FilePath, Section
 from alterscope_services.core.serving.security import tls_context
 from alterscope_services.core.settings import LOOPBACK
 
-AeTitle = Annotated[str, Field(pattern=r"^[ -\[\]-~]{1,16}$")]
+
+def _shaped(pattern: str, shape: str) -> AfterValidator:
+    """A check against a pattern, whose message says in words what is wanted."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} isn't {shape}")
+        return text
+
+    return AfterValidator(check)
+
+
+AeTitle = Annotated[str, _shaped(r"[ -\[\]-~]{1,16}", "1 to 16 ASCII characters, without a backslash")]
+Name = Annotated[str, _shaped(r"[\w-]+", "made of letters, digits, - and _")]
+Uid = Annotated[str, _shaped(r"[\d.]+", "a UID, such as 1.2.840.10008.5.1.4.1.1.77.1.5.1")]
+Url = Annotated[str, _shaped(r"https?://.*", "a URL that starts with https:// or http://")]
 Pipeline: Any = Literal[(*METHODS, "classify", "counterfactual", "scan")]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -62,7 +78,7 @@ class Destination(Section):
     host: str = LOOPBACK
     port: Port | None = None
     tls: bool | None = None  # default: beyond loopback
-    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    url: Url | None = None
     token_file: FilePath | None = None
     authority: FilePath | None = None  # of an https server; default: the public ones
     compress: bool = True  # without loss, if it accepts that
@@ -87,7 +103,7 @@ class Destination(Section):
 class Rule(Section):
     called_ae_title: AeTitle | None = None
     modality: str | None = None
-    sop_class: Annotated[str, Field(pattern=r"^[\d.]+$")] | None = None
+    sop_class: Uid | None = None
     model: str
     pipeline: Pipeline = "scim"
     target: str | None = None
@@ -139,7 +155,7 @@ class Config(Section):
     history_days: PositiveFloat = 365
     reserve_megabytes: NonNegativeInt = 500
     senders: list[Sender] = Field(min_length=1)
-    destinations: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Destination]
+    destinations: dict[Name, Destination]
     rules: list[Rule] = Field(min_length=1)
 
     @property

@@ -10,6 +10,7 @@ from alterscope_services.core.serving.process import LOG
 from alterscope_services.frontends.gateway.backoff import Backoff
 from alterscope_services.frontends.gateway.config import Config
 from alterscope_services.frontends.gateway.disk import DAY
+from alterscope_services.frontends.gateway.faults import describe_fault
 from alterscope_services.frontends.gateway.metrics import DELIVERIES
 from alterscope_services.frontends.gateway.spool import Spool
 from alterscope_services.frontends.gateway.statuses import Outcome
@@ -34,17 +35,21 @@ class Courier:
 
     def run(self) -> None:
         pause = 0.0
+        fault = ""  # why it is out of reach
         while not self._stopped.wait(pause):
             self.wake.clear()
             try:
                 if due := [path for path in self._spool.waiting_for(self._name) if self._delays.is_due(path)]:
                     self._deliver(due)
+                    if fault:
+                        LOG.info("Destination %s answers again", self._name)
+                        fault = ""
                 pause = 0
                 self.wake.wait(1)
-            except Exception as error:  # the network's, TLS's or a malformed answer's; its text may hold UIDs
-                if not pause:
-                    cause = error if type(error) is ConnectionError else type(error).__name__
-                    LOG.warning("Destination %s is out of reach (%s); its results wait", self._name, cause)
+            except Exception as error:  # the network's, TLS's or a malformed answer's
+                if describe_fault(error) != fault:
+                    fault = describe_fault(error)
+                    LOG.warning("Destination %s is out of reach (%s); its results wait", self._name, fault)
                 DELIVERIES.labels(self._name, "unreachable").inc()
                 pause = min(max(0.25, 1.5 * pause), LONGEST_PAUSE)
 

@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 import os
 import socket
+import ssl
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import pynetdicom
@@ -23,6 +24,7 @@ from alterscope_services.core.serving.process import LOG
 from alterscope_services.frontends.gateway.associations import MAX_PDU, VERIFICATION, tune_socket
 from alterscope_services.frontends.gateway.commitment import COMMITMENT, commit
 from alterscope_services.frontends.gateway.config import Config, Rule, Sender, Tls
+from alterscope_services.frontends.gateway.faults import describe_fault
 from alterscope_services.frontends.gateway.inflow import Inflow, discard_unfinished, divert_slides
 from alterscope_services.frontends.gateway.metrics import IMAGES
 from alterscope_services.frontends.gateway.series import add_instance, instance_name, read_header
@@ -50,6 +52,7 @@ class Receiver:
         self._spool = spool
         self._on_image = on_image
         self._series = WeakKeyDictionary[object, list[Path]]()  # to which each association last added
+        self._unmatched: set[str] = set()  # the senders of an image that matched no rule
         self._entity = pynetdicom.AE(config.ae_title)
         self._entity.maximum_pdu_size = MAX_PDU
         # Its own limit counts every connection, a load balancer's probes too, so `_screen` applies ours.
@@ -111,8 +114,12 @@ class Receiver:
     def _store(self, event: evt.Event) -> int:
         status, outcome = self._take(event)
         IMAGES.labels(outcome).inc()
+        calling, _ = _titles(event)
         if status != SUCCESS:
-            LOG.warning("Refused an image from %r: %s", _titles(event)[0], outcome)
+            LOG.warning("Refused an image from %r: %s", calling, outcome)
+        elif outcome == "no_rule" and calling not in self._unmatched:
+            self._unmatched.add(calling)
+            LOG.info("Dropped an image from %r that matches no rule; further ones are only counted", calling)
         return status
 
     def _take(self, event: evt.Event) -> tuple[int, str]:
@@ -202,6 +209,23 @@ def _stop_waiting(event: evt.Event) -> None:
         waiting.put(None)
 
 
+class _TlsSocket(ssl.SSLSocket):
+    """The handshake is part of the first read, and pynetdicom keeps its failure to itself."""
+
+    peer = ""
+
+    def recv(self, buflen: int = 1024, flags: int = 0) -> bytes:
+        try:
+            return super().recv(buflen, flags)
+        except ssl.SSLError as error:
+            if self.peer:
+                LOG.warning("Rejected a connection from %s (%s)", self.peer, describe_fault(error))
+                IMAGES.labels("association_rejected").inc()
+            raise
+        finally:
+            self.peer = ""  # what fails later is no handshake
+
+
 class _FreshTls:
     """An SSL context that reads its files for each connection, and leaves the handshake to its thread."""
 
@@ -212,7 +236,11 @@ class _FreshTls:
     def wrap_socket(self, connection: socket.socket, server_side: bool) -> socket.socket:
         with contextlib.suppress(AlterscopeError):  # half of a rotation: the old pair serves on
             self._context = self._tls.context(server=True)
-        return self._context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self._context.sslsocket_class = _TlsSocket
+        secured: Any = self._context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        with contextlib.suppress(OSError):  # a probe that has left already
+            secured.peer = secured.getpeername()[0]
+        return cast(socket.socket, secured)
 
 
 def _titles(event: evt.Event) -> tuple[str, str]:

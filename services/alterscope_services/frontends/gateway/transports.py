@@ -22,6 +22,7 @@ COMPRESSED = (uid.JPEGLSLossless, uid.DeflatedExplicitVRLittleEndian)  # the bet
 FAILURE_REASON = b"00081197"  # its tag, as JSON and XML both write it
 HTTP_REFUSALS = (400, 409, 413, 415)
 HTTP_OUTAGES = (401, 403, 404, 429, 502, 503, 504)
+ENDED = "it ended the association"
 
 type Send = Callable[[Dataset, bool], Outcome]  # an object, and whether it may be compressed
 
@@ -36,7 +37,7 @@ def c_store(config: Config, destination: Destination) -> Iterator[Send]:
 
     def send(dataset: Dataset, compress: bool) -> Outcome:
         if not association.is_established:
-            raise ConnectionError("rejected" if association.is_rejected else "no association")
+            raise ConnectionError(ENDED)
         if compress and (syntax := _best_accepted(association)):
             _compress(dataset, syntax)
         try:
@@ -44,7 +45,7 @@ def c_store(config: Config, destination: Destination) -> Iterator[Send]:
         except ValueError:  # it takes no object of this class
             return Outcome.REFUSED
         except RuntimeError:
-            raise ConnectionError("no association") from None
+            raise ConnectionError(ENDED) from None
         return Outcome.FAILED if status is None else outcome_of(status)
 
     try:
