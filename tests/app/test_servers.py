@@ -137,6 +137,10 @@ def test_a_port_in_use_is_an_error(split):
     )
 
 
+def test_a_server_with_no_model_is_an_error():
+    assert "no model to serve" in run("serve", "--no-bundled", "--port", 0, status=1).stderr
+
+
 def test_one_process_serves_all_five_and_stops_on_sigterm():
     with serve() as server:
         process, address = server.process, server.address

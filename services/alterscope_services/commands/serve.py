@@ -35,6 +35,7 @@ def serve(
     """Serve until stopped."""
     from prometheus_client import REGISTRY
 
+    from alterscope.errors import AlterscopeError, Reason
     from alterscope_services.app.server import Server
     from alterscope_services.core.bundles.catalog import Catalog
     from alterscope_services.core.serving.metrics import GpuMemory
@@ -46,6 +47,10 @@ def serve(
         return given if given is not None else port + offset if port and port + offset < 2**16 else 0
 
     stopped, settings = run_as_daemon(), read_settings()
+    if not (bundled or model or settings.store):
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, "with --no-bundled there is no model to serve; give one with --model"
+        )
     port = PORTS[service or "orchestrator"] if port is None else port
     server = Server(service, Catalog(model or (), settings.store, with_shipped=bundled), settings, port, host)
     probes = Probes(host, beside(health_port, HEALTH_OFFSET), beside(metrics_port, METRICS_OFFSET))
