@@ -3,7 +3,7 @@
 # Run it again to renew the certificate under the same authority. Keep ca.key out of the cluster.
 set -eu
 umask 077
-mkdir -p "$1" && cd "$1" && shift
+mkdir -p "${1:?give a folder, and then any further names or IP addresses}" && cd "$1" && shift
 names=DNS:localhost,IP:127.0.0.1
 for name in orchestrator classifier explainer generator encoder gateway triton; do
   names="$names,DNS:alterscope-$name,DNS:alterscope-$name.alterscope.svc"

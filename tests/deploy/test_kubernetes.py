@@ -1,4 +1,7 @@
+import re
+import shutil
 import subprocess
+import textwrap
 
 import pytest
 import yaml
@@ -76,6 +79,17 @@ def test_each_overlay_is_accepted_under_the_restricted_policy(kubectl, folder, o
     assert with_gpu == [pod for pod in pods if pod["spec"].get("tolerations")]
     assert all(pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"] for pod in pods)
     assert "PodSecurity" in apply(kubectl, text.replace("runAsNonRoot: true", "runAsNonRoot: false")).stderr
+
+
+@pytest.mark.parametrize("overlay", ["cpu", "gpu", "triton"])
+def test_the_guides_kustomization_names_the_registry_in_every_pod(tmp_path, overlay):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S)
+    mine = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "mine"
+    mine.mkdir()
+    (mine / "kustomization.yaml").write_text(textwrap.dedent(text).replace("/cpu", f"/{overlay}"))
+    rendered = subprocess.check_output([program("kubectl"), "kustomize", mine], text=True)
+    images = re.findall(r"image: (\S*alterscope\S*):", rendered)
+    assert images == ["registry.example.org/alterscope"] * 6
 
 
 def test_the_manifests_commands_run():
