@@ -3,8 +3,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from alterscope.wire import unpack
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.bundles.manifest import GeneratorSpec
+from alterscope_services.generator import layouts
 from alterscope_services.generator.layouts import _fold, _unfold
 from alterscope_services.generator.network import Generator, StyledConv
 from alterscope_services.orchestrator.embedded import embedded_model
@@ -56,6 +58,14 @@ def test_serving_folds_maps_as_training_does():
     values = np.arange(36.0).reshape(6, 6)
     assert np.array_equal(_fold(values, 2), F.pixel_unshuffle(torch.tensor(values)[None], 2))
     assert np.array_equal(_unfold(_fold(values, 2)), values)
+
+
+def test_a_fresh_layout_is_near_where_many_more_steps_lead(monkeypatch):
+    model = embedded_model(Catalog().named("colon"))
+    usual = unpack(model.sample_layout(1, seed=3).maps[0])
+    monkeypatch.setattr(layouts, "PRIOR_STEPS", 60)
+    exact = unpack(model.sample_layout(1, seed=3).maps[0])
+    assert 0 < (usual - exact).std() < 0.15 * exact.std()
 
 
 def test_the_label_alone_changes_the_image_and_the_prediction():

@@ -38,16 +38,16 @@ class Finding:
 
 def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Generator) -> Steps[Finding]:
     yield Progress(stage="Trying colour and sharpness")
+    prepared = ahead(lambda: Redrawing(case) if case.model.bundle.manifest.encoder else None)
     colour, sharpness = _try_plain(case)
     plain = next((factor.best for factor in (colour, sharpness) if factor.convinces), None)
     if plain and asked.strategy == pb.STRATEGY_MINIMAL and asked.cause in (plain.cause, pb.CAUSE_UNSPECIFIED):
         yield plain.preview()
     structure = Structure(Factor(pb.CAUSE_STRUCTURE, NO_GENERATOR))
-    if case.model.bundle.manifest.encoder:
+    if redrawing := prepared():
         strategy, _ = STRATEGIES[asked.strategy]
         # Drawn tissue must not be shown, even for a moment, where something plainer is the answer.
-        previews = asked.cause == pb.CAUSE_STRUCTURE or not (plain or asked.cause)
-        redrawing = Redrawing(case, previews)
+        redrawing.previews = asked.cause == pb.CAUSE_STRUCTURE or not (plain or asked.cause)
         structure = yield from try_structure(redrawing, strategy, asked.samples, asked.alternatives, rng)
     if structure.sharper and not sharpness.convinces:
         better = max(sharpness, structure.sharper, key=lambda f: f.best.margin if f.best else -np.inf)

@@ -1,5 +1,6 @@
 """Drawing edits of one image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,9 +50,10 @@ class Editor:
         (w,) = self.model.map_latents(z[None], self._condition(label))
         return Edit(w, layout, z, layout_seed, noise_level)
 
-    def random_edit(self, noise_level: float, rng: np.random.Generator) -> Edit:
-        edit = self.edit(self.target, rng.standard_normal(len(self.z)), random_seed(rng), noise_level)
-        return replace(edit, shift=self.shift)
+    def random_edit(self, noise_level: float, rng: np.random.Generator) -> Callable[[], Edit]:
+        """What makes the edit. Its numbers are drawn now, so several may be made in any order."""
+        z, seed = rng.standard_normal(len(self.z)), random_seed(rng)
+        return lambda: replace(self.edit(self.target, z, seed, noise_level), shift=self.shift)
 
     def random_edits(self, count: int, rng: np.random.Generator) -> list[Edit]:
         """Random styles with the target's label, all on the image's own coarse layout and the same noise."""

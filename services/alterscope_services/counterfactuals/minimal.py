@@ -5,19 +5,24 @@ back as much of the original as it can, after a look at where it is needed; the 
 Every edit has the original's colours and sharpness, and leaves empty glass alone.
 """
 
+import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 import skimage
 
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.arrays import rank_map, resize_map
 from alterscope_services.core.imaging.jpeg import disturb
 from alterscope_services.core.steps import Steps
 from alterscope_services.counterfactuals.case import Case
 from alterscope_services.counterfactuals.compositor import blur
+from alterscope_services.counterfactuals.editor import Edit
 from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
 
 NOISE_LEVELS = (0, 0, 0.5, 0.8, 0.65, 0.8, 1, 1)  # of each edit's layout, in the order they are tried
@@ -43,43 +48,48 @@ GLASS_WIDTH = 0.09  # of the side
 LEAST_TISSUE = 0.2  # with less, as in fat, the empty places are the tissue
 
 
+class _Try(NamedTuple):
+    whole: EditAttempt
+    drawn: np.ndarray | None  # the generator's own picture, if the edit convinces
+
+
 def minimal(
     redrawing: Redrawing, samples: int, wanted: int, rng: np.random.Generator
 ) -> Steps[list[EditAttempt]]:
     editor = redrawing.editor
     is_tissue = editor.model.bundle.prior.rearranges
     tissue = _tissue(editor.compositor.original) if is_tissue else None
-    enough = max(wanted, FEWEST_EDITS)
-    convincing: list[tuple[EditAttempt, np.ndarray]] = []
-    weak: list[tuple[float, EditAttempt]] = []
-    for noise_level in itertools.islice(
-        itertools.cycle(NOISE_LEVELS if is_tissue else [0]), max(samples, wanted)
-    ):
-        yield Progress(stage="Drawing edits", fraction=len(convincing) / enough)
-        edit = replace(editor.random_edit(noise_level, rng), degradation=redrawing.degradation, mask=tissue)
+
+    def draw(make: Callable[[], Edit]) -> _Try:
+        edit = replace(make(), degradation=redrawing.degradation, mask=tissue)
         drawn = editor.render(edit)
         whole = redrawing.judge(edit, editor.compositor.paste(drawn, tissue))
-        if redrawing.previews and whole.margin > 0 and not convincing and all(m <= 0 for m, _ in weak):
-            yield whole.preview()
-        if _convinces(redrawing, whole):
-            convincing.append((whole, drawn))
-        else:
-            # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
-            weak.append((min(whole.margin, whole.margin * (1 - noise_level / 2)), whole))
-        if len(convincing) >= enough:
-            break
-    convincing.sort(key=lambda entry: -_promise(redrawing.case, entry[0]))
-    weak.sort(key=lambda entry: -entry[0])
-    attempts = [*(whole for whole, _ in convincing), *(whole for _, whole in weak)]
-    if convincing:
+        return _Try(whole, drawn if _convinces(redrawing, whole) else None)
+
+    enough, tries = max(wanted, FEWEST_EDITS), list[_Try]()
+    noise_levels = itertools.islice(itertools.cycle(NOISE_LEVELS if is_tissue else [0]), max(samples, wanted))
+    missing, is_shown = enough, not redrawing.previews
+    while levels := list(itertools.islice(noise_levels, missing)):
+        yield Progress(stage="Drawing edits", fraction=1 - missing / enough)
+        tries += side_by_side(functools.partial(draw, editor.random_edit(level, rng)) for level in levels)
+        missing = enough - sum(tried.drawn is not None for tried in tries)
+        if not is_shown and (turned := next((whole for whole, _ in tries if whole.margin > 0), None)):
+            is_shown = True
+            yield turned.preview()
+    (best, drawn), *others = sorted(tries, key=functools.partial(_promise, redrawing.case), reverse=True)
+    if drawn is not None:
         yield Progress(stage="Shrinking the best edit")
-        attempts[0] = _shrink(redrawing, *convincing[0])
-    return attempts
+        best = _shrink(redrawing, best, drawn)
+    return [best, *(whole for whole, _ in others)]
 
 
-def _promise(case: Case, whole: EditAttempt) -> float:
-    """How like the original it will be when shrunk, but for a constant."""
-    return float(_likeness(case.original, whole.image).mean() + SPARE_MARGIN * np.log2(whole.margin))
+def _promise(case: Case, tried: _Try) -> tuple[bool, float]:
+    """Whether it convinces, and if so how like the original it will be when shrunk, but for a constant."""
+    whole = tried.whole
+    if tried.drawn is None:
+        # Among edits that turn but don't convince, one that moves the anatomy must lead by more.
+        return False, min(whole.margin, whole.margin * (1 - whole.edit.noise_level / 2))
+    return True, float(_likeness(case.original, whole.image).mean() + SPARE_MARGIN * np.log2(whole.margin))
 
 
 def _tissue(original: np.ndarray) -> np.ndarray | None:

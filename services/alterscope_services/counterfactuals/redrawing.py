@@ -20,10 +20,14 @@ class EditAttempt(Attempt):
 
 
 class Redrawing:
-    def __init__(self, case: Case, previews: bool) -> None:
+    def __init__(self, case: Case) -> None:
         self.case = case
-        self.previews = previews  # a search may show its first try
+        self.previews = False  # a search may show its first try
         self.editor = Editor(case.model, case.original, *_labels(case))
+        self.rebuilt = case.judge(pb.CAUSE_REDRAWING, self.editor.reconstruction)
+        # The image's own structures with the generator's sharpness.
+        self.sketch = self.editor.edit(self.editor.source, self.editor.z, 0)
+        self.degradation = _fit_degradation(self.editor.draw(self.sketch), case.original)
 
     def judge(self, edit: Edit, image: np.ndarray | None = None) -> EditAttempt:
         """`image` is the edit's picture, if it has been drawn already."""
@@ -36,18 +40,13 @@ class Redrawing:
         own = self.editor.edit(self.editor.source, edit.z, edit.layout_seed, edit.noise_level)
         return replace(self.judge(replace(edit, w=own.w, layout=own.layout)), cause=pb.CAUSE_REDRAWING)
 
-    @functools.cached_property
-    def sketch(self) -> Edit:
-        """The image's own structures with the generator's sharpness."""
-        return self.editor.edit(self.editor.source, self.editor.z, 0)
 
-    @functools.cached_property
-    def degradation(self) -> Degradation | None:
-        """What makes a drawing as soft, noisy or compressed as the original. None if it is so already."""
-        drawn, wanted = self.editor.draw(self.sketch), describe_detail(self.case.original)
-        if mismatch(describe_detail(drawn), wanted) < SAME_SHARPNESS:
-            return None
-        return next((fit for left, fit in fit_degradations([drawn], wanted) if left <= CLEAR_FIT), None)
+def _fit_degradation(drawn: np.ndarray, original: np.ndarray) -> Degradation | None:
+    """What makes a drawing as soft, noisy or compressed as the original. None if it is so already."""
+    wanted = describe_detail(original)
+    if mismatch(describe_detail(drawn), wanted) < SAME_SHARPNESS:
+        return None
+    return next((fit for left, fit in fit_degradations([drawn], wanted) if left <= CLEAR_FIT), None)
 
 
 def _labels(case: Case) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.core.cores import side_by_side
+from alterscope_services.core.cores import ahead, side_by_side
 from alterscope_services.core.steps import Steps
 from alterscope_services.counterfactuals.case import Attempt, Factor
 from alterscope_services.counterfactuals.compositor import distance
@@ -31,9 +31,8 @@ class Structure:
 def try_structure(
     redrawing: Redrawing, strategy: Strategy, samples: int, alternatives: int, rng: np.random.Generator
 ) -> Steps[Structure]:
-    case = redrawing.case
+    case, rebuilt = redrawing.case, redrawing.rebuilt
     sharper = _try_sharper(redrawing)
-    rebuilt = case.judge(pb.CAUSE_REDRAWING, redrawing.editor.reconstruction)
     if rebuilt.margin > 0:
         note = f"Redrawing it unedited gives {answer(case, rebuilt)}, so no edit would count."
         return Structure(
@@ -47,11 +46,9 @@ def try_structure(
     matched = best  # the published strategies draw with the generator's own sharpness
     if best.edit.degradation != redrawing.degradation:
         matched = redrawing.judge(replace(best.edit, degradation=redrawing.degradation))
-    placebo = redrawing.placebo(matched.edit)
-    if placebo.margin <= 0 < matched.margin and matched.edit.mask is not None:
-        # An edit is shrunk until it only just convinces, so its placebo could fall short by a hair.
-        whole = redrawing.placebo(replace(matched.edit, mask=None, grain=0))
-        placebo = whole if whole.margin > case.goal.typical * DECISIVE else placebo
+    distinct = ahead(lambda: _distinct(redrawing, best, others, alternatives))
+    placebo = _surest_placebo(redrawing, matched)
+    chosen = distinct()
     if placebo.margin > 0 and redrawing.editor.shift is not None:
         # The target's paleness may be what turned it, so shapes get a chance in the image's own colours.
         redrawing.editor.shift, redrawing.previews = None, False
@@ -73,7 +70,17 @@ def try_structure(
     share = case.share(matched.margin - case.goal.start)
     factor = Factor(pb.CAUSE_STRUCTURE, note, matched, share, convinces=matched.margin > case.goal.enough)
     outcome = pb.OUTCOME_FOUND if matched.margin > 0 else pb.OUTCOME_NOT_FOUND
-    return Structure(factor, outcome, best, _distinct(redrawing, best, others, alternatives), sharper)
+    return Structure(factor, outcome, best, chosen, sharper)
+
+
+def _surest_placebo(redrawing: Redrawing, attempt: EditAttempt) -> EditAttempt:
+    """An edit is shrunk until it only just convinces, so its placebo could fall short by a hair."""
+    placebo = redrawing.placebo(attempt.edit)
+    if placebo.margin <= 0 < attempt.margin and attempt.edit.mask is not None:
+        whole = redrawing.judge(replace(placebo.edit, mask=None, grain=0))
+        if whole.margin > redrawing.case.goal.typical * DECISIVE:
+            return replace(whole, cause=pb.CAUSE_REDRAWING)
+    return placebo
 
 
 def _try_sharper(redrawing: Redrawing) -> Factor | None:

@@ -11,7 +11,7 @@ from alterscope_services.core.engines.engine import Engines
 from alterscope_services.core.engines.network import Network
 from alterscope_services.generator.blueprints import PRIOR
 
-PRIOR_STEPS = 16  # of Euler's method, all the way from noise to a layout
+PRIOR_STEPS = 6  # of the Adams-Bashforth method, from noise to a layout; as exact as 16 of Euler's
 PALETTE_LIMIT = 1.5  # in deviations; a Gaussian's tails hold stains that no lab makes
 PALEST = 0.92  # the highest mean that a colour may be moved to, and 1 less the lowest
 
@@ -61,8 +61,11 @@ class Sampler:
         grid = (1 - noise_level) * grid + noise_level * self.rng.standard_normal(grid.shape, np.float32)
         velocity = self.engines[Network(self.bundle, PRIOR)]
         steps, label = math.ceil(noise_level * PRIOR_STEPS), one_hot(self.bundle, self.label)
+        before = None
         for time in np.linspace(1 - noise_level, 1, steps, endpoint=False, dtype=np.float32):
-            grid = grid + velocity(grid, time.reshape(1, 1), label)[0] * (noise_level / steps)
+            (now,) = velocity(grid, time.reshape(1, 1), label)
+            slope = now if before is None else 1.5 * now - 0.5 * before
+            grid, before = grid + slope * (noise_level / steps), now
         return [*map(_unfold, np.split(grid[0], np.cumsum([len(part) for part in folded])[:-1])), *fine]
 
 
