@@ -1,6 +1,8 @@
 """The latent atlas: UMAPs of W and Z, each class's density in them, and the pictures at its peaks."""
 
+import functools
 import io
+import itertools
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from alterscope.errors import AlterscopeError, Reason
 from alterscope.results import spell_parameters
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.jpeg import preview
 from alterscope_services.core.reports.pages import report
 from alterscope_services.core.serving.rpc import within
@@ -16,8 +19,7 @@ from alterscope_services.core.umap import umap
 from alterscope_services.orchestrator.backends import Model
 from alterscope_services.orchestrator.messages import with_defaults
 
-SAMPLES_A_CLASS = 50  # by default, within these limits; each costs a layout, a drawing and a classification
-DEFAULT_SAMPLES = (100, 300)
+AT_ONCE = 20  # images between two reports of progress
 PEAKS = 3  # of each class
 BANDWIDTH = 0.06  # of the density estimate, as a share of the map's extent
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
@@ -25,8 +27,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 
 def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
     bundle = model.bundle
-    samples = int(np.clip(SAMPLES_A_CLASS * len(bundle.classes), *DEFAULT_SAMPLES))
-    parameters = with_defaults(given, samples=samples, fixed_noise=False, seed=0)
+    parameters = with_defaults(given, samples=300, fixed_noise=False, seed=0)
     if bundle.generator.classes:
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
@@ -39,17 +40,21 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
     seeds = rng.integers(2**62, size=len(z)).tolist()
     shared = model.sample_layout(0, parameters.seed) if parameters.fixed_noise else None
 
-    # One at a time, since each network fills the cores. Images that shared a layout would look almost alike.
-    w, points = [], []
-    for index, seed in enumerate(seeds):
-        yield Progress(stage="Drawing latents", fraction=index / len(z))
+    def draw(index: int) -> tuple[np.ndarray, pb.AtlasPoint]:
+        """Each has a layout of its own, since images that shared one would look almost alike."""
         label = index % max(1, len(bundle.classes))
-        w.append(model.map_latents(z[[index]], label))
-        images = model.render(shared or model.sample_layout(label, seed), w[-1])
+        w = model.map_latents(z[[index]], label)
+        images = model.render(shared or model.sample_layout(label, seeds[index]), w)
         prediction = bundle.head.predict(model.logits(images)[0])
-        points.append(
-            pb.AtlasPoint(label=bundle.classes[label], prediction=prediction, preview=preview(images[0]))
+        return w, pb.AtlasPoint(
+            label=bundle.classes[label], prediction=prediction, preview=preview(images[0])
         )
+
+    drawn = []
+    for indices in itertools.batched(range(len(z)), AT_ONCE, strict=False):
+        yield Progress(stage="Drawing latents", fraction=len(drawn) / len(z))
+        drawn += side_by_side(functools.partial(draw, index) for index in indices)
+    w, points = zip(*drawn, strict=True)
 
     yield Progress(stage="Running UMAP")
     positions = {"W": _umap(np.concatenate(w), parameters.seed), "Z": _umap(z, parameters.seed)}

@@ -195,7 +195,7 @@ def generate(
 def atlas(
     model: ModelName,
     output: Folder,
-    samples: Annotated[int | None, typer.Option(help="Default: 50 a class, from 100 to 300.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Default: 300.")] = None,
     fixed_noise: Annotated[bool, typer.Option("--fixed-noise", help="Draw all on one layout.")] = False,
     seed: Seed = 0,
     server: Server = None,

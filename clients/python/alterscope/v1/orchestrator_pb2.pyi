@@ -1544,9 +1544,7 @@ class AtlasParameters(_message.Message):
     FIXED_NOISE_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
-    """The number of latents to draw, shared evenly among the classes.
-    Default: 50 for each class, but at least 100 and at most 300.
-    """
+    """The number of latents to draw, shared evenly among the classes. Default: 300."""
     fixed_noise: _builtins.bool
     """Draw every latent on one layout, so that only the style differs. Default: a fresh one for each."""
     seed: _builtins.int
