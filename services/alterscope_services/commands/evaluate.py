@@ -40,6 +40,7 @@ def evaluate(
     dataset = read_dataset(data, model.classes)
     split, examples = ("validation", dataset.validation) if validation else dataset.held_out
     examples, sections = at_most(limit, examples), []
+    settings = {"split": split, "images": len(examples), "strategy": strategy}
     output.mkdir(parents=True, exist_ok=True)
     with progress_bar() as progress:
         if only == "counterfactuals" or (only is None and model.manifest.encoder):
@@ -47,11 +48,10 @@ def evaluate(
                 sections += CounterfactualEvaluation(client, model, dataset.train, strategy, detailed).run(
                     examples, progress
                 )
+            save_evaluation(output, model, sections, settings)  # the maps are slow, and may be stopped
         if only == "attribution" or (only is None and model.classifier.has_gradients):
             sections.append(evaluate_attributions(model, examples[: detailed * len(model.classes)], progress))
-    page = save_evaluation(
-        output, model, sections, {"split": split, "images": len(examples), "strategy": strategy}
-    )
+    page = save_evaluation(output, model, sections, settings)
     for section in sections:
         for name, column in sorted(section.columns.items()):
             print_line(f"{section.title}, {name}")

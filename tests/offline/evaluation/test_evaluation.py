@@ -1,15 +1,19 @@
 import json
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy import linalg
 
 from alterscope.client import METHODS
+from alterscope_services.commands.evaluate import evaluate
 from alterscope_services.core.bundles.heads import Softmax
 from alterscope_services.core.estimates import mean, proportion
+from alterscope_services.offline.evaluation import attributions, counterfactuals
 from alterscope_services.offline.evaluation.counterfactuals import cout
 from alterscope_services.offline.evaluation.measures import fid, kid, realism_gap
+from alterscope_services.offline.evaluation.sections import Section
 from support import run, run_here
 
 RNG = np.random.default_rng(0)
@@ -72,6 +76,18 @@ def test_the_command_compares_the_maps_with_a_random_one(tiny, textures, tmp_pat
     assert table["random map"]["deletion"]["count"] == 2
     assert table["gradients"]["correlation across seeds"]["value"] == pytest.approx(1)
     assert table["shap"]["correlation under random weights"]["value"] < 0.5
+
+
+def test_the_counterfactuals_figures_outlast_a_stop_during_the_maps(data, tmp_path, monkeypatch):
+    section = Section("Counterfactuals", "", "", synthetic=True)
+    section.columns["to benign"].add("SSIM", 0.5)
+    search = SimpleNamespace(run=lambda *_: [section])
+    monkeypatch.setattr(counterfactuals, "CounterfactualEvaluation", lambda *_: search)
+    monkeypatch.setattr(attributions, "evaluate_attributions", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        evaluate("colon", data / "colon", tmp_path)
+    saved = json.loads((tmp_path / "evaluation.json").read_text())["sections"]
+    assert saved["Counterfactuals"]["to benign"]["SSIM"]["value"] == 0.5
 
 
 def test_the_realism_gap_is_the_share_of_the_way_that_is_left():
