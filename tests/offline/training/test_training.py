@@ -317,7 +317,7 @@ def test_a_transformers_generator_learns_close_ups_and_the_paleness_of_each_clas
     model = embedded_model(bundle)
     assert bundle.has("magnification")
     editor = Editor(model, texture("dots", 100), 0, 1)
-    edit = editor.random_edit(0, np.random.default_rng(0))
+    edit = editor.random_edit(0, np.random.default_rng(0))()
     paler = editor.draw(replace(edit, shift=np.float32([0.1] * 3 + [0] * 3)))
     assert paler.mean() - editor.draw(replace(edit, shift=None)).mean() == pytest.approx(25, abs=8)
     assert np.array_equal(editor.draw(edit, 0), editor.original)
