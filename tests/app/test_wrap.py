@@ -79,16 +79,22 @@ def test_the_module_is_left_as_it_was():
         model.classify(IMAGES[0])
 
 
+def outside_shares(audit):
+    return [figure.value for figure in audit.figures if figure.measure == "outside the domain"]
+
+
 def test_results_say_what_they_did_without(textures):
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8) * np.uint8([0, 1, 0])
     with alterscope.wrap(small_resnet(), STRETCH) as model:
         assert "no domain check" in model.classify(noise).summary
         assert "blurred copy" in model.explain(noise, samples=2).summary
         assert "blurred copy" not in model.explain(noise, method="cam").summary
+        assert outside_shares(model.audit([noise], quick=True)) == []
     with alterscope.wrap(small_resnet(), STRETCH, examples=textures) as model:
         assert "no examples" not in model.explain(texture("dots"), samples=2).summary
         with fails("OUT_OF_DOMAIN", "unlike"):
             model.classify(noise)
+        assert outside_shares(model.audit([noise], quick=True)) == [1]
 
 
 def test_a_saved_model_is_served_without_its_code(tmp_path):
@@ -170,6 +176,11 @@ def test_a_transform_that_fixes_no_shape_takes_only_images_that_fit():
                 model.classify(np.zeros(misfit, np.uint8))
 
 
+def sure_in_numpy(logits):
+    """So sure that the probabilities hide any change in the first logit."""
+    return torch.tensor(logits.numpy() * np.float32([50, 0]) + np.float32([0, 99]))
+
+
 class Then(nn.Module):
     def __init__(self, outputs, finish):
         super().__init__()
@@ -208,16 +219,44 @@ def test_the_task_is_read_off_the_last_step(outputs, finish, options, task):
         (1, nn.Identity(), {"classes": ["age"]}, "INVALID_ARGUMENT", "task="),
         (1, nn.Identity(), {"classes": ["a", "b"], "task": "regression"}, "BAD_DATA", "needs 1 class names"),
         (3, torch.sigmoid, {"task": "multiclass"}, "INVALID_ARGUMENT", "it is multilabel"),
+        (2, nn.Identity(), {"classes": "ab"}, "INVALID_ARGUMENT", "list of names in the order"),
+        (2, nn.Identity(), {"classes": {"a", "b"}}, "INVALID_ARGUMENT", "list of names in the order"),
+        (2, nn.Identity(), {"classes": {"a": 1, "b": 2}}, "INVALID_ARGUMENT", "list of names in the order"),
         (2, lambda z: (z, 2 * z), {}, "INVALID_ARGUMENT", r"0 \[1, 2\], 1 \[1, 2\]; pass output="),
         (2, lambda z: z if z.sum() > 0 else -z, {}, "UNSUPPORTED_BY_MODEL", "depends on the image"),
         (2, lambda z: z + 50 * torch.tensor(z.numpy()), {}, "UNSUPPORTED_BY_MODEL", "no NumPy"),
+        (2, lambda z: z + sure_in_numpy(z), {}, "UNSUPPORTED_BY_MODEL", "NumPy"),
         (2, lambda z: F.dropout(z), {}, "UNSUPPORTED_BY_MODEL", "random numbers"),
         (2, nn.Linear(5, 2), {}, "INVALID_ARGUMENT", r"the module fails on .* \[1, 3, 64, 64\]"),
     ],
 )
 def test_what_would_be_a_guess_is_refused(outputs, finish, options, reason, cause):
+    torch.manual_seed(0)
     with fails(reason, cause):
         alterscope.wrap(Then(outputs, finish), STRETCH, **options)
+
+
+@pytest.mark.parametrize(
+    ("classes", "names"),
+    [
+        ({"tumour": 1, "benign": 0}, ["benign", "tumour"]),
+        ({1: "tumour", 0: "benign"}, ["benign", "tumour"]),
+        ({"1": "tumour", "0": "benign"}, ["benign", "tumour"]),
+        ({"0": 1, "1": 0}, ["1", "0"]),
+    ],
+)
+def test_a_dictionary_of_classes_is_read_by_its_positions(classes, names):
+    with alterscope.wrap(small_resnet(), STRETCH, classes=classes) as model:
+        assert list(model.info.classes) == names
+
+
+@pytest.mark.parametrize(
+    ("module", "advice"),
+    [("weights.pt", "load the weights"), ({}, "load the weights"), (STRETCH, "before the transform")],
+)
+def test_what_is_no_module_gets_advice_that_fits_it(module, advice):
+    with fails("INVALID_ARGUMENT", advice):
+        alterscope.wrap(module, STRETCH)
 
 
 def test_a_network_that_mixes_its_batch_is_run_one_image_at_a_time():

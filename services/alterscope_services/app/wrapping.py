@@ -94,12 +94,10 @@ def wrap(
     microns_per_pixel: float | None,
 ) -> WrappedClient:
     """`alterscope.wrap` documents the arguments."""
-    if isinstance(classes, str):
-        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"classes must be a list of names, not {classes!r}")
     if mapping and not generator:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, "mapping goes with generator")
     source = open_model(os.fspath(generator)) if generator else None
-    described = Described(None if classes is None else list(classes), task, output, _shape(size))
+    described = Described(None if classes is None else _in_order(classes), task, output, _shape(size))
     scratch = Path(tempfile.mkdtemp(prefix="alterscope-"))
     try:
         paths = (
@@ -127,6 +125,25 @@ def wrap(
     except BaseException:
         shutil.rmtree(scratch)
         raise
+
+
+def _in_order(classes: Any) -> list[str]:
+    """The names by output. A dictionary may go either way: torchvision's `class_to_idx`, or `id2label`."""
+    if isinstance(classes, Mapping):
+        positions = list(map(str, range(len(classes))))
+        by_value = {str(position): name for name, position in classes.items()}
+        by_key = {str(position): name for position, name in classes.items()}
+        # Where the names are numbers too, as grades are, the positions are the ones that aren't text.
+        keys_are_text = all(isinstance(key, str) for key in classes)
+        for names in (by_value, by_key) if keys_are_text else (by_key, by_value):
+            if names.keys() == set(positions):
+                return [names[position] for position in positions]
+    elif isinstance(classes, Iterable) and not isinstance(classes, str | set | frozenset):
+        return list(classes)
+    raise AlterscopeError(
+        Reason.INVALID_ARGUMENT,
+        f"classes must be a list of names in the order of the outputs, not {classes!r:.100}",
+    )
 
 
 def _as_files(examples: str | os.PathLike[str] | Iterable[Source], scratch: Path) -> list[Path]:

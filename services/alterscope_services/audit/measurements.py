@@ -43,6 +43,7 @@ class Audit:
     concepts: list[Concept]
     agreement: Agreement
     is_quick: bool
+    has_domain: bool  # without one, no image can be found to lie outside it
 
     @property
     def usable(self) -> list[Row]:
@@ -95,7 +96,9 @@ class Audit:
             answers = {f"called {head.classes[k]}": proportion(head.margin(logits, k) > 0) for k in shown}
         else:
             answers = {f"mean {head.classes[k]}": mean(logits[:, k], ".4g") for k in shown}
-        return answers | {"outside the domain": proportion([row.is_outside for row in rows])}
+        if self.has_domain:
+            answers["outside the domain"] = proportion([row.is_outside for row in rows])
+        return answers
 
 
 def run_audit(model: Model, intake: Intake, is_quick: bool, rng: np.random.Generator) -> Steps[Audit]:
@@ -121,4 +124,5 @@ def run_audit(model: Model, intake: Intake, is_quick: bool, rng: np.random.Gener
         concepts,
         agreement,
         is_quick,
+        model.bundle.has("domain"),
     )

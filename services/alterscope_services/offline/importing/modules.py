@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,7 +85,8 @@ def draft_module(
 
     ours = np.concatenate([draft.forward(to_planes(fit(image, how).pixels[None]))[0] for image in images])
     gap = difference(_their_answers(theirs, ending, draft), draft.answers(ours))
-    if gap > TOLERANCE:
+    # A sure model's probabilities agree even where its logits don't, and the maps explain the logits.
+    if max(gap, difference(theirs, ours)) > TOLERANCE:
         _explain_gap(gap, program, tensors, theirs, how)
     note = f"On {len(images)} images its outputs differ from its owner's by at most {gap:.5f}."
     return replace(draft, notes=[note])
@@ -124,11 +126,11 @@ def _explain_gap(
     gap: float, program: Program, tensors: list[Tensor], theirs: np.ndarray, how: Preprocessing
 ) -> None:
     """Name the step at which the results part, unless that is only the rounding of pixels."""
-    if difference(theirs, program(torch.stack(tensors)).numpy()) > TOLERANCE:
+    if (apart := difference(theirs, program(torch.stack(tensors)).numpy())) > TOLERANCE:
         raise AlterscopeError(
             Reason.UNSUPPORTED_BY_MODEL,
-            f"the module's recording differs from it by {gap:.3g} on the same tensors; it must compute in "
-            "PyTorch alone, with no NumPy, and keep nothing from one call to the next",
+            f"the module's recording differs from it by {apart:.3g} on the same tensors; it must compute "
+            "in PyTorch alone, with no NumPy, and keep nothing from one call to the next",
         )
     if gap > ROUNDED_TOLERANCE:
         raise AlterscopeError(
@@ -186,10 +188,15 @@ def _with_defaults(described: Described, module: nn.Module, examples: Sequence[I
 def _unwrapped(module: nn.Module) -> nn.Module:
     """Without what only spreads or compiles it. A module of another precision is copied into single."""
     if not isinstance(module, nn.Module):
+        advice = (
+            "load the weights into their network first, or give their file to"
+            if isinstance(module, Mapping | str | os.PathLike)
+            else "it comes before the transform. Export any other model as ONNX, for"
+        )
         raise AlterscopeError(
             Reason.INVALID_ARGUMENT,
-            f"module must be a torch.nn.Module, not {type(module).__name__}; export any other model as "
-            "ONNX, for `alterscope import classifier`",
+            f"module must be a torch.nn.Module, not {type(module).__name__}; {advice} "
+            "`alterscope import classifier`",
         )
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(module.module)
