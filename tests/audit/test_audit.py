@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from PIL import Image, ImageFilter
 
 from alterscope import Audit
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.audit.concepts import Concept
 from alterscope_services.audit.intake import SAMPLE, Intake, Row
+from alterscope_services.audit.verdict import concept_pictures
 from alterscope_services.core.bundles.heads import Softmax
 from alterscope_services.core.steps import finish
 from alterscope_services.orchestrator.audit import audit_cohort
@@ -83,6 +86,16 @@ def test_the_top_finding_is_the_planted_one(tmp_path, plant, measure, kind, word
     if kind == "pattern":
         assert figure(result, "removing it", "1: yes").value > 0.8
         assert figure(result, "pasting it", "1: yes").value > 0.8
+
+
+def test_the_patch_that_is_shown_whole_is_not_under_the_stamp():
+    members = [
+        SimpleNamespace(index=0, box=(slice(top, top + 16), slice(0, 16)), removed=top, pasted=top)
+        for top in (0, 30)
+    ]
+    found = SimpleNamespace(cohort=SimpleNamespace(images=np.zeros((1, 64, 64, 3))))
+    assert concept_pictures(found, Concept("yes", members))[-1].image == 30
+    assert concept_pictures(found, Concept("yes", members[:1]))[-1].image == 0
 
 
 def test_an_honest_model_relies_on_structure_and_is_steady(tmp_path):

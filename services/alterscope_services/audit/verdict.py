@@ -18,6 +18,7 @@ FRAGILE = 0.1  # the share of decisions that a harmless change turns
 MOSTLY = 0.75  # of the evidence, for saying where it lies; the rim is 56% of the picture
 MANY_OUTSIDE = 0.2
 SHOWN = 6  # pictures of a finding
+STAMP = 0.15  # of a picture's height, from the top: where the page writes "synthetic"
 ADVICE = {
     "colour": "That may be a real sign, such as pallor, or else the stain, camera or exposure.",
     "sharpness": "That is seldom the disease: the classes may differ in scanner, focus or compression.",
@@ -43,7 +44,9 @@ def find_verdict(audit: Audit) -> list[Finding]:
 
 
 def concept_pictures(audit: Audit, concept: Concept) -> list[Picture]:
-    first = concept.members[0]
+    """The whole pictures are of the strongest patch that the page's stamp on altered ones won't hide."""
+    below_stamp = STAMP * audit.cohort.images.shape[1]
+    first = next((m for m in concept.members if m.box[0].start >= below_stamp), concept.members[0])
     return [
         *(Picture(audit.cohort.images[m.index][m.box], "A patch") for m in concept.members[:SHOWN]),
         Picture(audit.cohort.images[first.index], f"An image called {concept.name}"),
