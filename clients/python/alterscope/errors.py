@@ -65,5 +65,6 @@ class AlterscopeError(Exception):
 def not_installed(error: ModuleNotFoundError) -> AlterscopeError:
     return AlterscopeError(
         Reason.NOT_INSTALLED,
-        f"{error.name} is missing: install Alterscope with its [cpu] extra, or use a running server",
+        f"{error.name} is missing: install Alterscope with its [cpu] extra ([lite] will do for serving), "
+        "or use a running server",
     )

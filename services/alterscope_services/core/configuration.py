@@ -5,9 +5,15 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.text import read_text
+
+WORDS = {
+    "extra_forbidden": "there is no such key here; check its spelling and its table",
+    "missing": "is missing",
+}
 
 
 class Section(BaseModel):
@@ -28,8 +34,12 @@ def read_configuration[Model: Section](path: Path, model: type[Model]) -> Model:
     except tomllib.TOMLDecodeError as error:
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{path} isn't valid TOML: {error}") from None
     except ValidationError as error:
-        problems = [
-            ": ".join(filter(None, [".".join(map(str, p["loc"])), p["msg"].removeprefix("Value error, ")]))
-            for p in error.errors()
-        ]
+        problems = map(_describe, error.errors())
         raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{path}: {'; '.join(problems)}") from None
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """Such as "rules #2.model: is missing". A list's entries count from 1."""
+    place = "".join(f" #{part + 1}" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    words = WORDS.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"{place[1:]}: {words}" if place else words

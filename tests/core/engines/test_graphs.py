@@ -17,7 +17,7 @@ from alterscope_services.core.engines.graphs import SHIPPED, find_graph
 from alterscope_services.core.settings import Settings
 from alterscope_services.offline.exporting.graphs import default_networks, graph_error
 from samples import encode, texture
-from support import ROOT, run_here
+from support import ROOT, fails, run_here
 
 # Takes away the modules and the metadata of all that the `lite` extra leaves out.
 UNINSTALL = """
@@ -74,6 +74,13 @@ with alterscope.local() as client:
     assert (cause, explained) == ("structure", "benign 20")
     assert "colour" in factors
     assert refusal.startswith("NOT_INSTALLED") and "ALTERSCOPE_GRAPHS" in refusal
+
+
+@pytest.mark.parametrize(("settings", "extra"), [({"device": "cuda"}, "gpu"), ({"engine": "torch"}, "cpu")])
+def test_no_graph_is_advised_where_none_would_be_used(settings, extra, monkeypatch):
+    monkeypatch.setattr(Engines, "_make", mock.Mock(side_effect=ModuleNotFoundError(name="torch")))
+    with fails("NOT_INSTALLED", rf"torch is missing: install the \[{extra}\] extra$"):
+        Engines(Settings(**settings))[classifier_network(Catalog().named("colon"))]
 
 
 def test_the_demo_writes_the_manuals_files_without_torch(tmp_path):

@@ -66,10 +66,13 @@ class Engines:
             return self._make(network)
         except ModuleNotFoundError as error:
             self._making.pop(network, None)
+            remedy = f"install the [{'gpu' if self._settings.device == 'cuda' else 'cpu'}] extra"
+            if (self._settings.device, self._settings.engine) == ("cpu", "onnx"):
+                remedy += ", or give its graph in ALTERSCOPE_GRAPHS"
             raise AlterscopeError(
                 Reason.NOT_INSTALLED,
                 f"this call needs the {network.kind} of model {network.bundle.name!r} to be built, and "
-                f"{error.name} is missing: install the [cpu] extra, or give its graph in ALTERSCOPE_GRAPHS",
+                f"{error.name} is missing: {remedy}",
             ) from None
         except AlterscopeError:
             self._making.pop(network, None)  # callers may name any number of layers that don't exist
