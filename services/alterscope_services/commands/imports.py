@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from alterscope.cli.output import print_line
+from alterscope.cli.output import print_line, progress_bar
 from alterscope.errors import AlterscopeError, Reason
 from alterscope_services.commands.options import (
     About,
@@ -93,7 +93,8 @@ def classifier(
     name = "ONNX" if is_onnx else "transformers" if from_hub else (arch or "").split(".")[0]
     if not name.isidentifier():
         raise AlterscopeError(
-            Reason.INVALID_ARGUMENT, "pass --arch with the network's name, such as resnet50"
+            Reason.INVALID_ARGUMENT,
+            "pass --arch with the network's name as timm or torchvision spells it, such as resnet50",
         )
     given = {
         **({} if size is None else _size(size)),
@@ -124,7 +125,9 @@ def classifier(
         features,
         dict(map(_argument, arguments or ())),
     )
-    announce(import_classifier(job, output, force, print_line))
+    with progress_bar() as progress:
+        bundle = import_classifier(job, output, force, print_line, progress)
+    announce(bundle)
 
 
 @app.command()

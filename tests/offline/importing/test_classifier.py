@@ -90,6 +90,12 @@ def test_a_missing_unused_or_misshapen_key_is_an_error(model, tmp_path):
         read_classifier(tmp_path / "w.pt", SPEC, 3)
 
 
+@pytest.mark.parametrize("arch", ["ResNet18", "resent18", "resnet_18"])
+def test_a_misspelt_network_gets_the_nearest_names(tmp_path, arch):
+    with fails("INVALID_ARGUMENT", "the nearest names are resnet18,"):
+        read_classifier(tmp_path / "w.pt", SPEC.model_copy(update={"arch": arch}), 2)
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_code_in_the_file_is_not_run(tmp_path, zipped):
     class Trap:
@@ -321,6 +327,10 @@ def test_an_attached_generator_follows_the_mapping(client, tmp_path, monkeypatch
     with fails("INVALID_ARGUMENT", "--map must pair"):
         import_classifier(attach, tmp_path / "mine", force=False)
     mapping = {"normal": "benign"}  # the other two are left for each other
-    card = import_classifier(replace(attach, mapping=mapping), tmp_path / "mine", force=False).card
+    steps = []
+    card = import_classifier(
+        replace(attach, mapping=mapping), tmp_path / "mine", force=False, progress=lambda *s: steps.append(s)
+    ).card
+    assert steps[-1] == ("Trying counterfactuals", 0.75)
     assert "| normal to tumour | 100.0%" in card
     assert "| tumour to normal | 100.0%" in card

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from alterscope.client import OnProgress
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.files import find_images
 from alterscope.v1 import orchestrator_pb2 as pb
@@ -67,26 +68,32 @@ def is_hugging_face(weights: Path) -> bool:
 
 
 def import_classifier(
-    job: Import, output: Path, force: bool, tell: Callable[[str], object] | None = None
+    job: Import,
+    output: Path,
+    force: bool,
+    tell: Callable[[str], object] | None = None,
+    progress: OnProgress = lambda stage, fraction: None,
 ) -> Bundle:
     """`tell` is given the notes on what was taken, or could not be done."""
     check_destination(output, force)
     if not job.background.is_dir():
         raise AlterscopeError(Reason.BAD_DATA, f"--background {job.background} is no folder")
     examples = choose_examples(find_images(job.background), "--background")
+    progress("Reading the model", 0)
     draft = _read(job, [decode(path.read_bytes()) for path in examples[:TRIAL_IMAGES]])
     notes = list(draft.notes)
     if job.check:
         notes.append(check_outputs(draft, read_expected(job.check, draft.classes, draft.spec.task)))
     elif not is_hugging_face(job.weights) or job.head:
         notes.append("Its outputs were not compared with its owner's; `--check CSV` does that.")
+    progress("Learning from the background", 0)
     contents = gather(draft, examples, job.generator, job.mapping)
     if tell and notes:
         tell(" ".join(notes))
 
     def card(bundle: Bundle) -> str:
         turns = job.generator and bundle.head.exclusive
-        flips = _flip_rates(bundle, examples[:FLIP_IMAGES]) if turns else {}
+        flips = _flip_rates(bundle, examples[:FLIP_IMAGES], progress) if turns else {}
         return write_card(
             bundle, job.origin.command, job.origin.about, len(examples), notes, job.generator, flips
         )
@@ -166,9 +173,10 @@ def _planes(images: list[Image.Image], how: Preprocessing) -> np.ndarray:
     return to_planes(np.stack([fit(image, how).pixels for image in images]))
 
 
-def _flip_rates(bundle: Bundle, examples: list[Path]) -> dict[str, Estimate]:
+def _flip_rates(bundle: Bundle, examples: list[Path], progress: OnProgress) -> dict[str, Estimate]:
     model, outcomes = embedded_model(bundle), dict[str, list[bool]]()
-    for path in examples:
+    for done, path in enumerate(examples):
+        progress("Trying counterfactuals", done / len(examples))
         subject = Subject.open(pb.Subject(image=path.read_bytes(), allow_out_of_domain=True), model)
         result = finish(find_counterfactual(subject, pb.CounterfactualParameters(frames=2, alternatives=0)))
         direction = f"{result.original_prediction.label} to {result.parameters.target}"

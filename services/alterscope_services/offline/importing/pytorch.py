@@ -1,5 +1,6 @@
 """A user's weights in the timm or torchvision network that they fit."""
 
+import difflib
 import itertools
 import warnings
 from collections.abc import Mapping
@@ -29,13 +30,15 @@ def read_classifier(
     path: Path, spec: ClassifierSpec, classes: int, arguments: Mapping[str, Any] = {}
 ) -> Loaded:
     """`arguments` go to the constructor. With no classes, the network is timm's without its head."""
-    known = {
-        "timm": timm.is_model(spec.arch),
-        "torchvision": classes > 0 and spec.arch in torchvision.models.list_models(torchvision.models),
-    }
+    in_torchvision = torchvision.models.list_models(torchvision.models) if classes else []
+    known = {"timm": timm.is_model(spec.arch), "torchvision": spec.arch in in_torchvision}
     if not any(known.values()):
         libraries = "neither timm's nor torchvision's" if classes else "not timm's"
-        raise AlterscopeError(Reason.INVALID_ARGUMENT, f"--arch {spec.arch!r} is {libraries}; {USE_WRAP}")
+        near = difflib.get_close_matches(spec.arch.lower(), {*timm.list_models(), *in_torchvision})
+        hint = f"the nearest names are {', '.join(near)}. For any other network, " if near else ""
+        raise AlterscopeError(
+            Reason.INVALID_ARGUMENT, f"--arch {spec.arch!r} is {libraries}; {hint}{USE_WRAP}"
+        )
     (state, notes), misfits, failures = read_state(path), [], []
     counts = (2, 1) if classes == 2 else (classes,)
     for library, channels, outputs in itertools.product(filter(known.__getitem__, known), (3, 1), counts):
@@ -63,5 +66,5 @@ def read_classifier(
     raise AlterscopeError(
         Reason.BAD_DATA,
         f"{path} doesn't fit a {spec.arch} with {classes} classes: {'; '.join(problems[:LISTED_PROBLEMS])}"
-        f"{more}. Give its constructor's arguments with --arg, or {USE_WRAP}",
+        f"{more}. Check --arch and --classes, give the constructor's arguments with --arg, or {USE_WRAP}",
     )
