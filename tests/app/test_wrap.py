@@ -20,6 +20,7 @@ from torchvision import transforms as T
 
 import alterscope
 from alterscope.client import METHODS
+from alterscope.tables import read_table
 from alterscope_services.classifier.network import load_model
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
@@ -83,13 +84,16 @@ def outside_shares(audit):
     return [figure.value for figure in audit.figures if figure.measure == "outside the domain"]
 
 
-def test_results_say_what_they_did_without(textures):
+def test_results_say_what_they_did_without(textures, tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8) * np.uint8([0, 1, 0])
     with alterscope.wrap(small_resnet(), STRETCH) as model:
         assert "no domain check" in model.classify(noise).summary
         assert "blurred copy" in model.explain(noise, samples=2).summary
         assert "blurred copy" not in model.explain(noise, method="cam").summary
-        assert outside_shares(model.audit([noise], quick=True)) == []
+        audit = model.audit([noise], quick=True)
+        assert outside_shares(audit) == []
+        audit.save(tmp_path)
+        assert read_table(tmp_path / "images.csv", "file")[0]["out_of_domain"] == ""
     with alterscope.wrap(small_resnet(), STRETCH, examples=textures) as model:
         assert "no examples" not in model.explain(texture("dots"), samples=2).summary
         with fails("OUT_OF_DOMAIN", "unlike"):

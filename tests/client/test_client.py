@@ -58,6 +58,7 @@ def test_an_image_above_grpcs_default_limit_goes_both_ways(client):
             "INVALID_ARGUMENT",
             "gradcam",
         ),
+        (lambda c: c.explain(DOTS, "tiny", target=1), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "be a name"),
         (lambda c: c.explain(DOTS, "tiny", seed=-1), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "seed"),
         (lambda c: c.explain(DOTS, "tiny", samples=2**40), "INVALID_ARGUMENT", "INVALID_ARGUMENT", "samples"),
         (

@@ -326,7 +326,9 @@ def _message[Request](kind: Callable[..., Request], **fields: object) -> Request
         try:
             kind(**{name: value})
         except (TypeError, ValueError) as error:
-            raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{name} is {value!r}: {error}") from None
+            is_text = isinstance(getattr(kind(), name), str)
+            fault = "it must be a name, as text" if is_text and isinstance(error, TypeError) else error
+            raise AlterscopeError(Reason.INVALID_ARGUMENT, f"{name} is {value!r:.80}: {fault}") from None
     return kind(**fields)
 
 

@@ -13,7 +13,7 @@ def read_table(path: Path, *required: str) -> list[dict[str, str]]:
 
     Titles above the header and empty rows are passed over, and cells are stripped.
     """
-    text = read_text(path)
+    text, hint = read_text(path), ""
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -24,7 +24,11 @@ def read_table(path: Path, *required: str) -> list[dict[str, str]]:
             header = [cell.casefold() for cell in cells]
             if set(required) <= set(header):
                 return [_row(path, header, *row) for row in rows[index + 1 :] if row[1] != cells]
-    raise AlterscopeError(Reason.BAD_DATA, f"{path} has no header with the columns {', '.join(required)}")
+            if not hint and set(required) & set(header):
+                hint = f"; its columns are {', '.join(header)}"
+    raise AlterscopeError(
+        Reason.BAD_DATA, f"{path} has no header with the columns {', '.join(required)}{hint}"
+    )
 
 
 def named_file(table: Path, cell: str) -> Path:

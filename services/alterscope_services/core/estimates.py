@@ -26,9 +26,8 @@ class Estimate:
     def __str__(self) -> str:
         if not self.count:
             return "no images"
-        if math.isnan(self.low):
-            return f"{self.value:{self.format}}"
-        return f"{self.value:{self.format}} ({self.low:{self.format}} to {self.high:{self.format}})"
+        value, low, high = (f"{number:z{self.format}}" for number in (self.value, self.low, self.high))
+        return value if math.isnan(self.low) else f"{value} ({low} to {high})"
 
 
 def wilson(share: float, count: int, format: str = ".3f") -> Estimate:

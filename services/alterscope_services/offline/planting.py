@@ -15,6 +15,10 @@ STEPS = 80
 BATCH = 16
 
 
+class DotModel(nn.Sequential):
+    """Reports call a wrapped module by its class."""
+
+
 def dotted(tile: Image.Image, rng: np.random.Generator) -> Image.Image:
     tile = tile.copy()
     corner = rng.uniform(0, 1 - DOT, 2) * tile.size
@@ -27,7 +31,7 @@ def train_on_dots(tiles: list[Image.Image], rng: np.random.Generator) -> nn.Modu
     torch.manual_seed(0)
     images = torch.stack([TRANSFORM(view) for tile in tiles for view in (tile, dotted(tile, rng))])
     truth = torch.arange(len(images)) % 2
-    model = nn.Sequential()
+    model = DotModel()
     for inputs, outputs in ((3, 8), (8, 16), (16, 16)):
         model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
     model.extend([nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, 2)])

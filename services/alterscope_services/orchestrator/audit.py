@@ -149,7 +149,7 @@ def _table(audit: Audit, by: str) -> str:
             *known,
             answer,
             *values.round(6).tolist(),
-            str(row.is_outside).lower(),
+            str(row.is_outside).lower() if audit.has_domain else "",
             turned_by.get(number, ""),
         ]
 

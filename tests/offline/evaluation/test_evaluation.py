@@ -20,6 +20,10 @@ RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(300, 6)), RNG.normal(0.5, 2, (200, 6))
 
 
+def test_no_figure_reads_as_minus_zero():
+    assert str(mean([-0.001, -0.002], ".0%")) == "0% (-1% to 0%)"
+
+
 def test_intervals_are_wilsons_and_students():
     assert str(proportion([True] * 81 + [False] * 182)) == "30.8% (25.5% to 36.6%)"  # Newcombe (1998)
     assert str(mean([1, 2, 3])) == "2.000 (-0.484 to 4.484)"

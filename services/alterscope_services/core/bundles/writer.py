@@ -30,7 +30,7 @@ def check_destination(folder: Path, force: bool) -> None:
         )
     if not force:
         raise AlterscopeError(
-            Reason.ALREADY_EXISTS, f"the bundle {folder} exists; pass --force to replace it"
+            Reason.ALREADY_EXISTS, f"the bundle {folder} exists; pass --force, or force=True, to replace it"
         )
     own = [
         path
