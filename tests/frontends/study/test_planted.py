@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 import alterscope
@@ -32,3 +34,5 @@ def test_the_planted_model_stands_on_each_side_in_turn_and_no_caption_marks_it(
             assert matches == [side == item.truth for side in SIDES]
         with fails("INVALID_ARGUMENT", "must be another model"):
             list(builder.pages(design, honest, None))
+        with fails("UNSUPPORTED_BY_MODEL", "planted can't give counterfactuals"):
+            next(builder.pages(design, replace(planted, counterfactuals=False), None))

@@ -200,6 +200,13 @@ def _check_comparable(honest: Model, planted: Model) -> None:
             Reason.INVALID_ARGUMENT,
             "only one of the two models has a generator, and that alone would tell them apart",
         )
+    for model in (honest, planted):
+        if not model.counterfactuals:
+            raise AlterscopeError(
+                Reason.UNSUPPORTED_BY_MODEL,
+                f"{model.name} can't give counterfactuals, as it knows no real images; "
+                "`alterscope upgrade BUNDLE IMAGES` adds what they need",
+            )
 
 
 def _as_seen(path: Path, found: Explanation) -> list[np.ndarray]:
