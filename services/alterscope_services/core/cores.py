@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 _HELPERS = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1))
+_SHARING = contextvars.ContextVar("sharing", default=False)
 
 
 def ahead[Result](work: Callable[[], Result]) -> Callable[[], Result]:
@@ -21,5 +22,11 @@ def ahead[Result](work: Callable[[], Result]) -> Callable[[], Result]:
 def side_by_side(works: Iterable[Callable[[], Any]]) -> list[Any]:
     """The results, in order. Helpers start at the front, and the caller at the back."""
     works = list(works)
-    getters = [*map(ahead, works[:-1]), *works[-1:]]
-    return [get() for get in reversed(getters)][::-1]
+    with _SHARING.set(_SHARING.get() or len(works) > 1):
+        getters = [*map(ahead, works[:-1]), *works[-1:]]
+        return [get() for get in reversed(getters)][::-1]
+
+
+def is_sharing() -> bool:
+    """Whether this work is one of several that run side by side."""
+    return _SHARING.get()

@@ -20,6 +20,7 @@ from alterscope_services.classifier.scoring import (
 )
 from alterscope_services.core.bundles.bundle import Bundle
 from alterscope_services.core.bundles.catalog import Catalog
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.engines import cache
 from alterscope_services.core.engines.cache import SOURCES, code_version
 from alterscope_services.core.engines.engine import Engines
@@ -167,6 +168,33 @@ def test_gradients_side_by_side_equal_those_one_at_a_time(tiny):
     alone, together = (Engines(Settings(engine="onnx", threads=n))[network](*inputs)[0] for n in (1, 3))
     assert np.array_equal(alone, together)
     assert not np.array_equal(alone[0], alone[1])
+
+
+@pytest.mark.parametrize(
+    ("model", "blueprint"), [("colon", CLASSIFIER), ("glaucoma", CLASSIFIER), ("colon", SYNTHESIS)]
+)
+def test_work_side_by_side_gets_half_the_threads_and_the_same_bits(model, blueprint):
+    bundle, settings = Catalog().named(model), Settings(threads=2)
+    network = Network(bundle, blueprint, usual_layers(bundle) if blueprint is CLASSIFIER else ())
+    with mock.patch.object(onnxruntime, "InferenceSession", wraps=onnxruntime.InferenceSession) as sessions:
+        engine = open_graph(find_graph(network, settings), network, settings)
+        inputs = probe_inputs(engine.shapes, count=1)
+        alone = engine(*inputs)
+        assert sessions.call_count == 1
+        for shared in side_by_side([lambda: engine(*inputs)] * 3):
+            assert all(map(np.array_equal, shared, alone, strict=True))
+    assert [call.args[1].intra_op_num_threads for call in sessions.call_args_list] == [2, 1]
+
+
+def test_work_side_by_side_goes_on_when_the_cache_has_been_emptied(tiny, tmp_path):
+    settings = Settings(engine="onnx", cache=tmp_path, threads=2)
+    engine, inputs = (
+        open_network(Network(Bundle.open(tiny), CLASSIFIER), settings),
+        probe_inputs([(3, 64, 64)]),
+    )
+    shutil.rmtree(tmp_path / "onnx")
+    for outputs in side_by_side([lambda: engine(*inputs)] * 2):
+        assert np.array_equal(outputs[0], engine(*inputs)[0])
 
 
 def test_a_damaged_export_is_made_again(tiny, tmp_path, caplog):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnxruntime
 
 from alterscope.errors import AlterscopeError, Reason
+from alterscope_services.core.cores import is_sharing
 from alterscope_services.core.engines.batching import CPU_BATCH, GPU_BATCH, Engine, join
 from alterscope_services.core.engines.cache import EXPORTER, cached_export
 from alterscope_services.core.engines.exporter import Exporter
@@ -20,6 +22,7 @@ from alterscope_services.core.settings import Settings
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 GPU_SIZES = (1, 8, GPU_BATCH)  # each costs a copy of the weights
+FEW_CORES = 4  # among more, the few extra threads of work side by side don't matter
 
 # All sessions draw on one pool of working memory, where each would keep its own peak.
 onnxruntime.create_and_register_allocator(
@@ -101,6 +104,38 @@ class FixedBatches:
         return [output[:count] for output in self._engines[size](*filled)]
 
 
+class Yielding:
+    """Work that runs side by side gets a second engine, with half of the threads, made on first use.
+
+    A session's threads wait for each other by spinning, so with more threads than cores a pass can cost
+    half as much again. ONNX Runtime fixes their number when a session is made.
+    """
+
+    def __init__(self, make: Callable[[Settings], OnnxEngine], settings: Settings) -> None:
+        self._make, self._fewer = make, settings.model_copy(update={"threads": _cores(settings) // 2})
+        self._alone, self._making = make(settings), threading.Lock()
+        self.shapes = self._alone.shapes
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        if not is_sharing():
+            return self._alone(*inputs)
+        with self._making:
+            engine = self._sharing
+        return engine(*inputs)
+
+    @functools.cached_property
+    def _sharing(self) -> Engine:
+        try:
+            return self._make(self._fewer)
+        except ExportError, AlterscopeError:  # its files have changed or gone since the first was made
+            return self._alone
+
+
+def _yielding(make: Callable[[Settings], OnnxEngine], settings: Settings) -> OnnxEngine | Yielding:
+    has_few_cores = settings.device == "cpu" and 1 < _cores(settings) <= FEW_CORES
+    return Yielding(make, settings) if has_few_cores else make(settings)
+
+
 def is_dynamic(network: Network, settings: Settings) -> bool:
     """Whether its export takes any batch size."""
     return settings.device == "cuda" and not network.blueprint.gradient
@@ -110,15 +145,19 @@ def open_network(network: Network, settings: Settings, exporter: Exporter = EXPO
     """The network is exported, unless the cache or the bundle holds it."""
     if network.stored:
         try:
-            return OnnxEngine(network.bundle.read(network.stored), settings)
+            return _yielding(lambda s: OnnxEngine(network.bundle.read(network.stored), s), settings)
         except ExportError as error:
             raise AlterscopeError(
                 Reason.DAMAGED_BUNDLE, f"can't load {network.stored}: {error.__cause__}"
             ) from None
-    for_gpu, lanes = is_dynamic(network, settings), _lanes(network, settings)
+    for_gpu = is_dynamic(network, settings)
     model = cached_export(network, for_gpu, settings.cache, exporter)
+
+    def make(settings: Settings) -> OnnxEngine:
+        return OnnxEngine(model, settings, lanes=_lanes(network, settings), exact=network.blueprint.gradient)
+
     try:
-        engine = OnnxEngine(model, settings, lanes=lanes, exact=network.blueprint.gradient)
+        engine = _yielding(make, settings)
     except ExportError:
         if isinstance(model, Path):
             with contextlib.suppress(OSError):
@@ -138,9 +177,12 @@ def open_network(network: Network, settings: Settings, exporter: Exporter = EXPO
     return FixedBatches(functools.partial(OnnxEngine, content, settings), engine)
 
 
-def open_graph(path: Path, network: Network, settings: Settings) -> OnnxEngine:
-    files = {network.weights: network.bundle.read(network.weights)}
-    return OnnxEngine(path, settings, lanes=_lanes(network, settings), files=files)
+def open_graph(path: Path, network: Network, settings: Settings) -> OnnxEngine | Yielding:
+    def make(settings: Settings) -> OnnxEngine:
+        files = {network.weights: network.bundle.read(network.weights)}
+        return OnnxEngine(path, settings, lanes=_lanes(network, settings), files=files)
+
+    return _yielding(make, settings)
 
 
 def _lanes(network: Network, settings: Settings) -> int:
