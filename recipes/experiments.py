@@ -82,7 +82,7 @@ def synthetic(data: Path) -> None:
             recipe = ClassifierRecipe("resnet34.tv_in1k", True, 224, 128, "histology", 16, 3e-4, seed)
             mixed = Dataset(real.classes, train, real.validation, [])
             model = fit_classifier(mixed, recipe, 120, Path(f"{name}-{seed}"), torch.device("cpu"))
-            scores = predict(model, real.test, bundle.classifier.preprocessing).softmax(1).numpy()
+            scores = bundle.head.probabilities(predict(model, real.test, bundle.classifier.preprocessing))
             accuracy = (scores.argmax(1) == labels).mean()
             print(
                 f"| {seed} | {name} | {accuracy:.1%} | {mean_auc(labels, scores):.4f} |",
