@@ -11,6 +11,7 @@ from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope_services.core.bundles.catalog import Catalog
 from alterscope_services.core.imaging.change import ssim
 from alterscope_services.core.imaging.jpeg import disturb
+from alterscope_services.counterfactuals import minimal
 from alterscope_services.counterfactuals.compositor import distance
 from alterscope_services.counterfactuals.editor import Editor, random_seed
 from alterscope_services.offline.evaluation.controls import DISTURBANCES
@@ -60,6 +61,20 @@ def test_alternatives_turn_and_are_no_near_copies(result):
     assert [frame.prediction.label for frame in result.alternatives] == ["adenocarcinoma"] * 3
     for frame in result.alternatives:
         assert np.abs(frame.image.astype(int) - result.image).mean() > 0.5 * 255 * result.change.mean()
+
+
+def test_an_edit_that_fails_after_jpeg_gives_way_to_the_next(colon, tile, monkeypatch):
+    checked, convinces = [], minimal._convinces
+
+    def all_but_the_first(redrawing, attempt):
+        checked.append(attempt.edit.layout_seed)
+        return attempt.edit.layout_seed != checked[0] and convinces(redrawing, attempt)
+
+    monkeypatch.setattr(minimal, "_convinces", all_but_the_first)
+    assert find(colon, tile, frames=2).found
+    first, *later = checked
+    assert len(later) == 1 + minimal.HALVINGS
+    assert set(later) == {later[0]} != {first}
 
 
 def test_the_seed_decides(client, result, tile):

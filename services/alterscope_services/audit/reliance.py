@@ -14,7 +14,7 @@ from alterscope.v1.common_pb2 import Progress
 from alterscope_services.audit.cohort import Cohort, Contrast
 from alterscope_services.core.estimates import Estimate, bootstrap
 from alterscope_services.core.imaging.colours import recolour
-from alterscope_services.core.imaging.detail import Degradation, fit_degradations
+from alterscope_services.core.imaging.detail import Degradation, Degrader
 from alterscope_services.core.steps import Steps
 
 LEANS = 0.25  # the share from which a model is said to lean on a factor
@@ -122,9 +122,7 @@ def _fit_degradation(cohort: Cohort, contrast: Contrast, pairs: np.ndarray) -> t
     fits = [
         (left, side, degradation)
         for side in (0, 1)
-        for left, degradation in fit_degradations(
-            list(cohort.images[few[side]]), means[1 - side], means[side]
-        )
+        for left, degradation in Degrader(list(cohort.images[few[side]])).fit(means[1 - side], means[side])
         if left <= CLEAR_FIT
     ]
 

@@ -34,6 +34,7 @@ class Case:
     original: np.ndarray
     logits: np.ndarray  # of the original
     goal: Goal
+    is_close_up: bool = False  # the original is at the generator's second magnification
 
     def judge(
         self, cause: pb.Cause.ValueType, image: np.ndarray, path: Callable[[float], np.ndarray] | None = None

@@ -1,13 +1,14 @@
 """Finding what a decision rests on. The plainest changes come first: colour, sharpness, then structure."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from alterscope.errors import AlterscopeError, Reason
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.v1.common_pb2 import Progress
-from alterscope_services.core.cores import ahead
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.steps import Steps
 from alterscope_services.counterfactuals.appearance import read_appearance
 from alterscope_services.counterfactuals.case import Attempt, Case, Factor
@@ -38,13 +39,14 @@ class Finding:
 
 def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Generator) -> Steps[Finding]:
     yield Progress(stage="Trying colour and sharpness")
-    prepared = ahead(lambda: Redrawing(case) if case.model.bundle.manifest.encoder else None)
-    colour, sharpness = _try_plain(case)
+    redrawing, (colour, sharpness) = side_by_side(
+        [lambda: Redrawing(case) if case.model.bundle.manifest.encoder else None, lambda: _try_plain(case)]
+    )
     plain = next((factor.best for factor in (colour, sharpness) if factor.convinces), None)
     if plain and asked.strategy == pb.STRATEGY_MINIMAL and asked.cause in (plain.cause, pb.CAUSE_UNSPECIFIED):
         yield plain.preview()
     structure = Structure(Factor(pb.CAUSE_STRUCTURE, NO_GENERATOR))
-    if redrawing := prepared():
+    if redrawing:
         strategy, _ = STRATEGIES[asked.strategy]
         # Drawn tissue must not be shown, even for a moment, where something plainer is the answer.
         redrawing.previews = asked.cause == pb.CAUSE_STRUCTURE or not (plain or asked.cause)
@@ -77,16 +79,15 @@ def find_cause(case: Case, asked: pb.CounterfactualParameters, rng: np.random.Ge
     return Finding(chosen.cause, _outcome(shown), shown, factors, alternatives)
 
 
-def _try_plain(case: Case) -> tuple[Factor, Factor]:
+def _try_plain(case: Case) -> list[Factor]:
+    """Colour and sharpness."""
     if appearance := case.appearance:
-        colour = ahead(lambda: try_colour(case, appearance))
-        sharpness = try_sharpness(case, appearance)
-        return colour(), sharpness
+        return side_by_side(partial(attempt, case, appearance) for attempt in (try_colour, try_sharpness))
     reason = f"the bundle doesn't know those of real images; {ADD_APPEARANCE}"
     if read_appearance(case.model.bundle):
         reason = f"the model gives {case.goal} to too few of the bundle's real images"
     note = f"Colour and sharpness weren't tried, as {reason}."
-    return Factor(pb.CAUSE_COLOUR, note), Factor(pb.CAUSE_SHARPNESS, note)
+    return [Factor(pb.CAUSE_COLOUR, note), Factor(pb.CAUSE_SHARPNESS, note)]
 
 
 def _share_out(colour: Factor, sharpness: Factor, structure: Factor) -> list[Factor]:

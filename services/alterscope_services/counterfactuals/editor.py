@@ -31,13 +31,15 @@ class Edit:
 class Editor:
     """An image of the generator's label `source`, encoded and ready to be redrawn with the label `target`."""
 
-    def __init__(self, model: Model, original: np.ndarray, source: int, target: int) -> None:
+    def __init__(
+        self, model: Model, original: np.ndarray, source: int, target: int, is_close_up: bool = False
+    ) -> None:
         self.model = model
         self.original = original
         self.source = source
         self.target = target
         self.compositor = Compositor(original)
-        self.is_close_up = model.is_close_up(original)
+        self.is_close_up = is_close_up and model.bundle.generator.close_ups
         self.shift = self._usual_shift()  # which edits to the target get
         self.z, self.layout = model.encode(original)
         (self.w,) = model.map_latents(self.z[None], self._condition(source))
@@ -74,7 +76,9 @@ class Editor:
 
     def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
         """The finished picture at that position, with what the edit keeps of the original."""
-        drawn = self.render(edit, position)
+        return self.finish(edit, self.render(edit, position), position)
+
+    def finish(self, edit: Edit, drawn: np.ndarray, position: float = 1) -> np.ndarray:
         if edit.grain:
             drawn = drawn + position * edit.grain * self.compositor.grain(drawn)
         return self.compositor.paste(drawn, edit.mask)

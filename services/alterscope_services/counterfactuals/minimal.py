@@ -27,7 +27,8 @@ from alterscope_services.counterfactuals.redrawing import EditAttempt, Redrawing
 
 NOISE_LEVELS = (0, 0, 0.5, 0.8, 0.65, 0.8, 1, 1)  # of each edit's layout, in the order they are tried
 AFTER_JPEG = 0.6  # the share of the goal that will do then, since compression costs any image some confidence
-FEWEST_EDITS = 4
+FEWEST_EDITS = 4  # that turn the decision
+FEWEST_SURE = 2  # of those, whose margin is enough; the one that is shown is chosen among them
 HALVINGS = 4
 MOST_KEPT = 0.8
 SPARE_MARGIN = 0.2  # the SSIM that an edit can gain from each doubling of its margin
@@ -50,7 +51,7 @@ LEAST_TISSUE = 0.2  # with less, as in fat, the empty places are the tissue
 
 class _Try(NamedTuple):
     whole: EditAttempt
-    drawn: np.ndarray | None  # the generator's own picture, if the edit convinces
+    drawn: np.ndarray | None  # the generator's own picture, while the edit may convince
 
 
 def minimal(
@@ -64,19 +65,26 @@ def minimal(
         edit = replace(make(), degradation=redrawing.degradation, mask=tissue)
         drawn = editor.render(edit)
         whole = redrawing.judge(edit, editor.compositor.paste(drawn, tissue))
-        return _Try(whole, drawn if _convinces(redrawing, whole) else None)
+        return _Try(whole, drawn if whole.margin > redrawing.case.goal.enough else None)
 
-    enough, tries = max(wanted, FEWEST_EDITS), list[_Try]()
+    tries: list[_Try] = []
     noise_levels = itertools.islice(itertools.cycle(NOISE_LEVELS if is_tissue else [0]), max(samples, wanted))
-    missing, is_shown = enough, not redrawing.previews
-    while levels := list(itertools.islice(noise_levels, missing)):
-        yield Progress(stage="Drawing edits", fraction=1 - missing / enough)
-        tries += side_by_side(functools.partial(draw, editor.random_edit(level, rng)) for level in levels)
-        missing = enough - sum(tried.drawn is not None for tried in tries)
-        if not is_shown and (turned := next((whole for whole, _ in tries if whole.margin > 0), None)):
+    enough, is_shown = max(wanted, FEWEST_EDITS), not redrawing.previews
+    while True:
+        turned = [whole for whole, _ in tries if whole.margin > 0]
+        if turned and not is_shown:
             is_shown = True
-            yield turned.preview()
-    (best, drawn), *others = sorted(tries, key=functools.partial(_promise, redrawing.case), reverse=True)
+            yield turned[0].preview()
+        missing = max(0, enough - len(turned), FEWEST_SURE - sum(drawn is not None for _, drawn in tries))
+        if levels := list(itertools.islice(noise_levels, missing)):
+            yield Progress(stage="Drawing edits", fraction=1 - missing / enough)
+            tries += side_by_side(functools.partial(draw, editor.random_edit(level, rng)) for level in levels)
+            continue
+        tries.sort(key=functools.partial(_promise, redrawing.case), reverse=True)
+        (best, drawn), *others = tries
+        if drawn is None or _convinces(redrawing, best):
+            break
+        tries[0] = _Try(best, None)
     if drawn is not None:
         yield Progress(stage="Shrinking the best edit")
         best = _shrink(redrawing, best, drawn)
@@ -84,7 +92,7 @@ def minimal(
 
 
 def _promise(case: Case, tried: _Try) -> tuple[bool, float]:
-    """Whether it convinces, and if so how like the original it will be when shrunk, but for a constant."""
+    """Whether it may convince, and if so how like the original it will be when shrunk, but for a constant."""
     whole = tried.whole
     if tried.drawn is None:
         # Among edits that turn but don't convince, one that moves the anatomy must lead by more.

@@ -17,9 +17,6 @@ class Model(Protocol):
     def logits(self, images: np.ndarray) -> np.ndarray:
         """[N, classes], for any number of images."""
 
-    def is_close_up(self, image: np.ndarray) -> bool:
-        """Whether the generator has a second magnification, and the image is at that one."""
-
     def contrast(
         self, image: np.ndarray, baseline: np.ndarray, label: int, rival: int | None
     ) -> np.ndarray | None:

@@ -4,16 +4,18 @@ Each stays within what the bundle's real images of the target show.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from alterscope.results import Prediction
 from alterscope.v1 import orchestrator_pb2 as pb
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.imaging.colours import recolour
 from alterscope_services.core.imaging.detail import (
+    Degrader,
     blurred,
     describe_detail,
-    fit_degradations,
     keeps_structures,
     mismatch,
     restore,
@@ -46,8 +48,9 @@ def try_sharpness(case: Case, appearance: Appearance) -> Factor:
     source = others.mean(0) if len(others) else own
     moved = (own + theirs.mean(0) - source).clip(*np.quantile(theirs, USUAL_RANGE, 0))
     changed = {f"With the sharpness of real images of {case.goal}": restore(case.original, theirs.mean(0))}
+    degrader = Degrader([case.original])
     for wanted in (theirs.mean(0), moved):
-        for _, degradation in fit_degradations([case.original], wanted)[:FAMILIES_TRIED]:
+        for _, degradation in degrader.fit(wanted)[:FAMILIES_TRIED]:
             words = str(degradation)
             changed[f"{words[0].upper()}{words[1:]}, like real images of {case.goal}"] = degradation(
                 case.original
@@ -88,7 +91,8 @@ def _best_of(case: Case, changed: dict[str, np.ndarray]) -> Factor:
     """Of changes of sharpness, by their words."""
     changed = {words: image for words, image in changed.items() if keeps_structures(case.original, image)}
     changed = changed or {"No change of sharpness brings it nearer to the target's; as it is": case.original}
-    tries = {words: case.judge(pb.CAUSE_SHARPNESS, image) for words, image in changed.items()}
+    attempts = side_by_side(partial(case.judge, pb.CAUSE_SHARPNESS, image) for image in changed.values())
+    tries = dict(zip(changed, attempts, strict=True))
     words = max(tries, key=lambda words: tries[words].margin)
     return _factor(case, tries[words], words)
 

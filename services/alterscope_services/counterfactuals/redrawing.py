@@ -1,12 +1,13 @@
 """Judging a case's edits, and the two controls that keep a drawing from taking false credit."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.core.imaging.detail import Degradation, describe_detail, fit_degradations, mismatch
+from alterscope_services.core.imaging.detail import Degradation, Degrader, describe_detail, mismatch
 from alterscope_services.counterfactuals.case import Attempt, Case
 from alterscope_services.counterfactuals.editor import Edit, Editor
 
@@ -23,7 +24,7 @@ class Redrawing:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.previews = False  # a search may show its first try
-        self.editor = Editor(case.model, case.original, *_labels(case))
+        self.editor = Editor(case.model, case.original, *_labels(case), case.is_close_up)
         self.rebuilt = case.judge(pb.CAUSE_REDRAWING, self.editor.reconstruction)
         # The image's own structures with the generator's sharpness.
         self.sketch = self.editor.edit(self.editor.source, self.editor.z, 0)
@@ -35,10 +36,19 @@ class Redrawing:
         attempt = self.case.judge(pb.CAUSE_STRUCTURE, path(1) if image is None else image, path)
         return EditAttempt(**vars(attempt), edit=edit)
 
-    def placebo(self, edit: Edit) -> EditAttempt:
-        """The same region, redrawn as freely and with the same noise, but with the image's own label."""
+    def placebos(self, edit: Edit) -> Iterator[EditAttempt]:
+        """The same region, redrawn as freely and with the same noise, but with the image's own label.
+
+        Then that drawing whole.
+        """
         own = self.editor.edit(self.editor.source, edit.z, edit.layout_seed, edit.noise_level)
-        return replace(self.judge(replace(edit, w=own.w, layout=own.layout)), cause=pb.CAUSE_REDRAWING)
+        alike = replace(edit, w=own.w, layout=own.layout)
+        drawn = self.editor.render(alike)
+        for placebo in (alike, replace(alike, mask=None, grain=0)):
+            yield replace(self.judge(placebo, self.editor.finish(placebo, drawn)), cause=pb.CAUSE_REDRAWING)
+
+    def placebo(self, edit: Edit) -> EditAttempt:
+        return next(self.placebos(edit))
 
 
 def _fit_degradation(drawn: np.ndarray, original: np.ndarray) -> Degradation | None:
@@ -46,7 +56,7 @@ def _fit_degradation(drawn: np.ndarray, original: np.ndarray) -> Degradation | N
     wanted = describe_detail(original)
     if mismatch(describe_detail(drawn), wanted) < SAME_SHARPNESS:
         return None
-    return next((fit for left, fit in fit_degradations([drawn], wanted) if left <= CLEAR_FIT), None)
+    return next((fit for left, fit in Degrader([drawn]).fit(wanted) if left <= CLEAR_FIT), None)
 
 
 def _labels(case: Case) -> tuple[int, int]:
@@ -57,6 +67,6 @@ def _labels(case: Case) -> tuple[int, int]:
     bundle = case.model.bundle
     if bundle.head.exclusive and not bundle.generator.classes:
         return int(bundle.head.decide(case.logits)), case.goal.target
-    editor = Editor(case.model, case.original, 0, 0)
+    editor = Editor(case.model, case.original, 0, 0, case.is_close_up)
     margins = [case.margin(editor.draw(editor.edit(k, editor.z, 0))) for k in range(bundle.generator.labels)]
     return int(np.argmin(margins)), int(np.argmax(margins))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from alterscope.v1 import orchestrator_pb2 as pb
-from alterscope_services.core.cores import ahead, side_by_side
+from alterscope_services.core.cores import side_by_side
 from alterscope_services.core.steps import Steps
 from alterscope_services.counterfactuals.case import Attempt, Factor
 from alterscope_services.counterfactuals.compositor import distance
@@ -46,9 +46,12 @@ def try_structure(
     matched = best  # the published strategies draw with the generator's own sharpness
     if best.edit.degradation != redrawing.degradation:
         matched = redrawing.judge(replace(best.edit, degradation=redrawing.degradation))
-    distinct = ahead(lambda: _distinct(redrawing, best, others, alternatives))
-    placebo = _surest_placebo(redrawing, matched)
-    chosen = distinct()
+    placebo, chosen = side_by_side(
+        [
+            lambda: _surest_placebo(redrawing, matched),
+            lambda: _distinct(redrawing, best, others, alternatives),
+        ]
+    )
     if placebo.margin > 0 and redrawing.editor.shift is not None:
         # The target's paleness may be what turned it, so shapes get a chance in the image's own colours.
         redrawing.editor.shift, redrawing.previews = None, False
@@ -75,11 +78,12 @@ def try_structure(
 
 def _surest_placebo(redrawing: Redrawing, attempt: EditAttempt) -> EditAttempt:
     """An edit is shrunk until it only just convinces, so its placebo could fall short by a hair."""
-    placebo = redrawing.placebo(attempt.edit)
+    placebos = redrawing.placebos(attempt.edit)
+    placebo = next(placebos)
     if placebo.margin <= 0 < attempt.margin and attempt.edit.mask is not None:
-        whole = redrawing.judge(replace(placebo.edit, mask=None, grain=0))
+        whole = next(placebos)
         if whole.margin > redrawing.case.goal.typical * DECISIVE:
-            return replace(whole, cause=pb.CAUSE_REDRAWING)
+            return whole
     return placebo
 
 

@@ -38,9 +38,10 @@ def trace(case: Case, end: Attempt, count: int) -> Steps[Trajectory]:
     low = max(position for position in frames if position < high)
     # Between two frames the margin is nearly straight, so two probes round its zero mostly settle it.
     zero = low + (high - low) * frames[low].margin / (frames[low].margin - frames[high].margin)
-    guesses, probes = [zero - NEAR, zero + NEAR], {}
+    guesses = [guess for guess in (zero - NEAR, zero + NEAR) if low < guess < high and high - low > PRECISION]
+    probes = dict(zip(guesses, side_by_side(functools.partial(at, p) for p in guesses), strict=True))
     while high - low > PRECISION:
         middle = next((guess for guess in guesses if low < guess < high), (low + high) / 2)
-        probes[middle] = at(middle)
+        probes[middle] = probes.get(middle) or at(middle)
         low, high = (low, middle) if probes[middle].margin > 0 else (middle, high)
     return Trajectory(frames, probes, high)

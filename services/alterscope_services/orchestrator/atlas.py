@@ -50,7 +50,7 @@ def map_atlas(model: Model, given: pb.AtlasParameters) -> Steps[pb.Atlas]:
             label=bundle.classes[label], prediction=prediction, preview=preview(images[0])
         )
 
-    drawn = []
+    drawn: list[tuple[np.ndarray, pb.AtlasPoint]] = []
     for indices in itertools.batched(range(len(z)), AT_ONCE, strict=False):
         yield Progress(stage="Drawing latents", fraction=len(drawn) / len(z))
         drawn += side_by_side(functools.partial(draw, index) for index in indices)

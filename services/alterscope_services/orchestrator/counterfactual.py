@@ -11,7 +11,7 @@ from alterscope.results import spell_parameters
 from alterscope.results.parts import percent
 from alterscope.v1 import orchestrator_pb2 as pb
 from alterscope.wire import pack, spell
-from alterscope_services.core.cores import side_by_side
+from alterscope_services.core.cores import ahead, side_by_side
 from alterscope_services.core.imaging.change import change, difference, ssim
 from alterscope_services.core.imaging.png import png
 from alterscope_services.core.reports.pages import report, verdict
@@ -46,7 +46,7 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         bundle, logits, parameters.target, parameters.value if parameters.HasField("value") else None
     )
     parameters.target = bundle.classes[goal.target]
-    case = Case(subject.model, subject.view.pixels, logits, goal)
+    case = Case(subject.model, subject.view.pixels, logits, goal, subject.scores.close_up)
     # The image joins the seed, or every patient would get the same new tissue.
     rng = np.random.default_rng([parameters.seed, zlib.crc32(case.original.tobytes())])
     finding = yield from find_cause(case, parameters, rng)
@@ -61,7 +61,9 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
             cause=pb.CAUSE_UNSPECIFIED if is_original else attempt.cause,
         )
 
+    likeness = ahead(lambda: ssim(case.original, finding.shown.image))
     frames = side_by_side(functools.partial(frame, attempt, at) for at, attempt in trajectory.frames.items())
+    alternatives = ahead(lambda: [*map(frame, finding.alternatives)])
     result = pb.Counterfactual(
         outcome=finding.outcome,
         cause=finding.cause,
@@ -73,9 +75,9 @@ def find_counterfactual(subject: Subject, given: pb.CounterfactualParameters) ->
         original_prediction=frames[0].prediction,
         trajectory=frames,
         turning_point=trajectory.turning_point,
-        alternatives=map(frame, finding.alternatives),
+        alternatives=alternatives(),
         change=pack(change(case.original, finding.shown.image)),
-        ssim=ssim(case.original, finding.shown.image),
+        ssim=likeness(),
         parameters=parameters,
         provenance=provenance,
     )

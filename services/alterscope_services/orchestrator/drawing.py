@@ -26,12 +26,11 @@ def reconstruct(subject: Subject) -> pb.ReconstructResponse:
     logits, provenance = subject.classify()
     bundle = subject.model.bundle
     label = 0 if bundle.generator.classes else int(bundle.head.decide(logits))
+    editor = Editor(subject.model, subject.view.pixels, label, label, subject.scores.close_up)
     result = pb.ReconstructResponse(
         original=png(subject.view.pixels),
         original_prediction=subject.model.bundle.head.predict(logits),
-        reconstruction=_frame(
-            subject.model, Editor(subject.model, subject.view.pixels, label, label).reconstruction
-        ),
+        reconstruction=_frame(subject.model, editor.reconstruction),
         provenance=provenance,
     )
     before, after = verdict(result.original_prediction), verdict(result.reconstruction.prediction)

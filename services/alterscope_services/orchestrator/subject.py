@@ -61,9 +61,13 @@ class Subject:
     def source(self) -> Image.Image:
         return self.canvas.source
 
-    def classify(self) -> tuple[np.ndarray, pb.Provenance]:
+    @functools.cached_property
+    def scores(self) -> Scores:
         (scores,) = self.model.score(self.view.pixels[None])
-        return np.array(scores.logits), self.admit(scores)
+        return scores
+
+    def classify(self) -> tuple[np.ndarray, pb.Provenance]:
+        return np.array(self.scores.logits), self.admit(self.scores)
 
     def admit(self, scores: Scores) -> pb.Provenance:
         admit(self.model.bundle, scores, self.asked.allow_out_of_domain)

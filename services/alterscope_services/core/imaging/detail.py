@@ -98,31 +98,36 @@ FAMILIES = (
 )
 
 
-def fit_degradations(
-    images: Sequence[np.ndarray], wanted: np.ndarray, start: np.ndarray | None = None
-) -> list[tuple[float, Degradation]]:
-    """Each family's best, with the share of the mismatch that it leaves; the best first. None makes it worse.
+class Degrader:
+    """Fits degradations to some images. Each is tried once, for any number of aims."""
 
-    `start` is the mean descriptor of a larger set for which the images stand.
-    """
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self._own = _describe_all(images)
+        self._after = functools.cache(lambda degradation: _describe_all([*map(degradation, images)]))
+        self._keeps = functools.cache(lambda degradation: keeps_structures(images[0], degradation(images[0])))
 
-    def describe(views: Sequence[np.ndarray]) -> np.ndarray:
-        return np.mean([describe_detail(view) for view in views], 0)
+    def fit(self, wanted: np.ndarray, start: np.ndarray | None = None) -> list[tuple[float, Degradation]]:
+        """Each family's best that helps, with the share of the mismatch that it leaves; the best first.
 
-    own = describe(images)
-    wanted = wanted if start is None else wanted + own - start
-    before, fits = mismatch(own, wanted) + 1e-6, []
-    for family in FAMILIES:
-        best: tuple[float, Degradation] | None = None
-        for degradation in family:
-            left = mismatch(describe([degradation(image) for image in images]), wanted) / before
-            if best and left > best[0] + 0.02:  # past its best, beyond what rounding explains
-                break
-            if not best or left < best[0]:
-                best = left, degradation
-        if best and best[0] < 1 and keeps_structures(images[0], best[1](images[0])):
-            fits.append(best)
-    return sorted(fits, key=lambda fit: fit[0])
+        `start` is the mean descriptor of a larger set for which the images stand.
+        """
+        wanted = wanted if start is None else wanted + self._own - start
+        before, fits = mismatch(self._own, wanted) + 1e-6, []
+        for family in FAMILIES:
+            best: tuple[float, Degradation] | None = None
+            for degradation in family:
+                left = mismatch(self._after(degradation), wanted) / before
+                if best and left > best[0] + 0.02:  # past its best, beyond what rounding explains
+                    break
+                if not best or left < best[0]:
+                    best = left, degradation
+            if best and best[0] < 1 and self._keeps(best[1]):
+                fits.append(best)
+        return sorted(fits, key=lambda fit: fit[0])
+
+
+def _describe_all(images: Sequence[np.ndarray]) -> np.ndarray:
+    return np.mean([describe_detail(image) for image in images], 0)
 
 
 def restore(image: np.ndarray, wanted: np.ndarray) -> np.ndarray:
