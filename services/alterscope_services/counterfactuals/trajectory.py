@@ -1,7 +1,10 @@
 """The path from an original to its counterfactual, and the place on it where the decision turns."""
 
 import functools
+import itertools
 from dataclasses import dataclass
+
+import numpy as np
 
 from alterscope.v1.common_pb2 import Progress
 from alterscope_services.core.cores import side_by_side
@@ -10,6 +13,7 @@ from alterscope_services.counterfactuals.case import Attempt, Case
 
 PRECISION = 0.01
 NEAR = 0.49 * PRECISION
+GUESSES = 2  # at the turning point, before halving takes over; the margin is mostly smooth
 AT_ONCE = 8  # frames between two reports of progress
 
 
@@ -34,14 +38,22 @@ def trace(case: Case, end: Attempt, count: int) -> Steps[Trajectory]:
     if end.margin <= 0:
         return Trajectory(frames, {}, None)
 
-    high = min(position for position, frame in frames.items() if frame.margin > 0)
-    low = max(position for position in frames if position < high)
-    # Between two frames the margin is nearly straight, so two probes round its zero mostly settle it.
-    zero = low + (high - low) * frames[low].margin / (frames[low].margin - frames[high].margin)
-    guesses = [guess for guess in (zero - NEAR, zero + NEAR) if low < guess < high and high - low > PRECISION]
-    probes = dict(zip(guesses, side_by_side(functools.partial(at, p) for p in guesses), strict=True))
-    while high - low > PRECISION:
-        middle = next((guess for guess in guesses if low < guess < high), (low + high) / 2)
-        probes[middle] = probes.get(middle) or at(middle)
-        low, high = (low, middle) if probes[middle].margin > 0 else (middle, high)
+    probes: dict[float, Attempt] = {}
+    for turn in itertools.count():
+        margins = {position: attempt.margin for position, attempt in (frames | probes).items()}
+        high = min(position for position, margin in margins.items() if margin > 0)
+        low = max(position for position in margins if position < high)
+        if high - low <= PRECISION:
+            break
+        guesses = _either_side(margins, low, high) if turn < GUESSES else [(low + high) / 2]
+        probes |= zip(guesses, side_by_side(functools.partial(at, p) for p in guesses), strict=True)
     return Trajectory(frames, probes, high)
+
+
+def _either_side(margins: dict[float, float], low: float, high: float) -> list[float]:
+    """Positions just before and after the zero of a cubic through the nearest margins."""
+    nearest = sorted(margins, key=lambda position: abs(position - (low + high) / 2))[:4]
+    curve = np.polynomial.Polynomial.fit(nearest, [margins[p] for p in nearest], len(nearest) - 1)
+    positions = np.linspace(low, high, 1000)
+    zero = float(positions[np.argmax(curve(positions) > 0)])
+    return [guess for guess in (zero - NEAR, zero + NEAR) if low < guess < high]
