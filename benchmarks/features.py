@@ -38,6 +38,8 @@ def split(server: Daemon, call: Callable[[], object]) -> list[object]:
     before, total = stages(server), timeit.timeit(call, number=repeats) / repeats
     networks, reading = (stages(server) - before) / repeats
     rest = total - networks - reading
+    if rest < 0:
+        return [total, "side by side", reading, ""]
     return [total, networks, reading, f"{rest * 1000:.0f} ms, {rest / total:.0%}"]
 
 
