@@ -48,8 +48,9 @@ def evaluate(
                 sections += CounterfactualEvaluation(client, model, dataset.train, strategy, detailed).run(
                     examples, progress
                 )
-            save_evaluation(output, model, sections, settings)  # the maps are slow, and may be stopped
         if only == "attribution" or (only is None and model.classifier.has_gradients):
+            if sections:  # the maps are slow, and may be stopped
+                save_evaluation(output, model, sections, settings)
             sections.append(evaluate_attributions(model, examples[: detailed * len(model.classes)], progress))
     page = save_evaluation(output, model, sections, settings)
     for section in sections:

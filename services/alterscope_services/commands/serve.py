@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from alterscope.errors import AlterscopeError, Reason
+
 GRACE_SECONDS = 25
 METRICS_OFFSET = 1000
 HEALTH_OFFSET = 2000
@@ -35,7 +37,6 @@ def serve(
     """Serve until stopped."""
     from prometheus_client import REGISTRY
 
-    from alterscope.errors import AlterscopeError, Reason
     from alterscope_services.app.server import Server
     from alterscope_services.core.bundles.catalog import Catalog
     from alterscope_services.core.serving.metrics import GpuMemory

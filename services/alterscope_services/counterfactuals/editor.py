@@ -75,10 +75,11 @@ class Editor:
         return drawn
 
     def draw(self, edit: Edit, position: float = 1) -> np.ndarray:
-        """The finished picture at that position, with what the edit keeps of the original."""
+        """The finished picture at that position."""
         return self.finish(edit, self.render(edit, position), position)
 
     def finish(self, edit: Edit, drawn: np.ndarray, position: float = 1) -> np.ndarray:
+        """Add to a picture from `render` what the edit keeps of the original."""
         if edit.grain:
             drawn = drawn + position * edit.grain * self.compositor.grain(drawn)
         return self.compositor.paste(drawn, edit.mask)

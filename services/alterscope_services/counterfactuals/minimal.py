@@ -64,7 +64,7 @@ def minimal(
     def draw(make: Callable[[], Edit]) -> _Try:
         edit = replace(make(), degradation=redrawing.degradation, mask=tissue)
         drawn = editor.render(edit)
-        whole = redrawing.judge(edit, editor.compositor.paste(drawn, tissue))
+        whole = redrawing.judge(edit, editor.finish(edit, drawn))
         return _Try(whole, drawn if whole.margin > redrawing.case.goal.enough else None)
 
     tries: list[_Try] = []
@@ -123,8 +123,8 @@ def _convinces(redrawing: Redrawing, attempt: EditAttempt) -> bool:
 
 def _shrink(redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> EditAttempt:
     """Find by halving how much of the original an edit can give back, and still convince."""
-    compositor, tissue = redrawing.editor.compositor, whole.edit.mask
-    need, grain = _need(redrawing.case, whole), compositor.grain(drawn)
+    tissue = whole.edit.mask
+    need = _need(redrawing.case, whole)
     best, low, high = whole, 0.0, MOST_KEPT
     for _ in range(HALVINGS):
         kept = (low + high) / 2
@@ -133,7 +133,7 @@ def _shrink(redrawing: Redrawing, whole: EditAttempt, drawn: np.ndarray) -> Edit
         edit = replace(
             whole.edit, grain=min(1, kept / ALL_GRAIN), mask=mask if tissue is None else mask * tissue
         )
-        attempt = redrawing.judge(edit, compositor.paste(drawn + edit.grain * grain, edit.mask))
+        attempt = redrawing.judge(edit, redrawing.editor.finish(edit, drawn))
         if _convinces(redrawing, attempt):
             best, low = attempt, kept
         else:

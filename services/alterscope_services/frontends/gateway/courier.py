@@ -47,8 +47,8 @@ class Courier:
                 pause = 0
                 self.wake.wait(1)
             except Exception as error:  # the network's, TLS's or a malformed answer's
-                if describe_fault(error) != fault:
-                    fault = describe_fault(error)
+                if (cause := describe_fault(error)) != fault:
+                    fault = cause
                     LOG.warning("Destination %s is out of reach (%s); its results wait", self._name, fault)
                 DELIVERIES.labels(self._name, "unreachable").inc()
                 pause = min(max(0.25, 1.5 * pause), LONGEST_PAUSE)
